@@ -21,6 +21,12 @@ COMMANDS = {
     "predict": ("use.predict", "Apply a fine-tuned model to texts."),
     "embed": ("use.embed", "Turn texts into vectors."),
     "generate": ("use.generate", "Continue a prompt with a causal language model."),
+    "submit": ("cluster.submit", "Run a workflow on a cluster, as a Ray job or through Slurm or KubeRay."),
+    "jobs": ("cluster.jobs", "List submitted jobs, follow their logs, or stop one."),
+    "doctor": ("cluster.doctor", "Check every node: versions, devices, the network, the inputs and the store."),
+    "schedule": ("schedule.schedule", "Run a workflow whenever its schedule is due."),
+    "models": ("registry.models", "Show the registered models and their history, or roll one back."),
+    "store": ("housekeeping.store", "Show what takes up the store, and remove what nothing needs."),
     "ui": ("operate.ui", "Open the MLflow dashboard."),
 }
 

@@ -1,0 +1,43 @@
+"""What every reader of labelled files gives, and the options that they share."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from lmkiln.config import Config, Encoding
+
+Span = tuple[int, int]
+"""Code points of the text as it was written, the end excluded."""
+Role = Literal["text", "text_pair", "label", "choices"]
+
+
+@dataclass(frozen=True)
+class Example:
+    """
+    | Task | `texts` | `label` |
+    |---|---|---|
+    | classify | one, or a pair | a string or, where there may be several, a tuple of them |
+    | regress | one, or a pair | a float |
+    | tag | the sentence | a tuple with a tag for each of `words`, as written |
+    | qa | the question and its context | a tuple of spans of the context, empty if it has no answer |
+    | choice | the prompt, then each choice | the 0-based number of the right one |
+    """
+
+    texts: tuple[str, ...]
+    label: Any = None
+    place: str = ""
+    """FILE:LINE, for messages."""
+    words: tuple[Span, ...] = ()
+    """What is tagged in the sentence: words or, as in KLUE, characters."""
+    group: str = ""
+    """Examples that share this, such as the questions on one article, stay on one side of a split."""
+
+
+class Reading(Config):
+    columns: dict[Role, int | str | list[int | str]] = Field(default_factory=dict)
+    """The column for each role, by name or 0-based number; `choices` takes a list. Obvious names are found."""
+    encoding: Encoding = "utf-8"
+    """The encoding of the files."""
+    label_separator: Annotated[str | None, Field(min_length=1)] = None
+    """What parts several labels in one cell, for multi-label classification. Lists in JSON or Parquet need none."""
