@@ -136,22 +136,20 @@ class Pretrain(TrainingStep):
             self.blueprint()
 
     def estimate(self, facts: Mapping[str, float], placement: Placement) -> Estimate:
-        from lmkiln.trainers.estimates import describe_arrangement, estimate_training
+        from lmkiln.trainers.estimates import describe_arrangement
+        from lmkiln.trainers.pretrain.cost import PretrainingCost
 
         if self.continues and not Location(self.model).exists():
             return Estimate(remark="known once its model exists")
         family, architecture = self._architecture(max(1, int(facts.get("vocab_size", 1))))
         budget = self.budget(family, architecture, int(facts.get("train_tokens", 1)))
         tokens = budget.steps * budget.batch_tokens
-        seconds, memory = estimate_training(self, placement, architecture.parameters, tokens * budget.flops_per_token)
         remark = f"{architecture.parameters / 1e6:.1f}M parameters"
         if not self.minutes:
             remark += f", {budget.steps:,} steps, {tokens / max(1, facts.get('train_tokens', tokens)):.2f} passes"
         remark += f"; {describe_arrangement(self, placement, architecture, budget.length)}"
         expected: Metrics = {"parameters": architecture.parameters, "vocab_size": architecture.vocab_size}
-        return Estimate(
-            60 * self.minutes if self.minutes else seconds, memory, 40 * architecture.parameters, expected, remark
-        )
+        return PretrainingCost(self, placement, family, architecture, budget, facts).estimate(expected, remark)
 
     def fit(self, workplace: Workplace, gpu: bool) -> Metrics:
         from lmkiln.trainers.pretrain.job import pretrain

@@ -1,0 +1,85 @@
+"""What `lmkiln plan` expects of pretraining, beside the real runs.
+
+    python -m benchmarks.estimates [SOURCE] [--cases MODEL:STEPS[:OPTION=VALUE,...] ...]
+
+Each run is a whole `lmkiln run` process on shards that are already built, MLflow included. Its memory is the peak of
+its largest process, and its disk what the step adds to `steps/` and `shared/`. The default cases take about five
+minutes on one core.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+SOURCE = Path(__file__).parents[2] / "shared/data/enwiki-text"
+CASES = [
+    "modern-gpt-tiny:250",
+    "modern-bert-tiny:400",
+    "modern-gpt-mini:40",
+    "modern-bert-mini:60",
+    "bert-mini:60",
+    "gpt2-tiny:120:precision=fp32",
+    "gpt2-small:12:batch_size=4",
+    "modern-bert-small:16:batch_size=4",
+]
+
+
+def lmkiln(folder, *arguments):
+    """The command's JSON, its seconds and its peak memory."""
+    command = [sys.executable, "-m", "lmkiln", *arguments, "--json", "--store", "store"]
+    environment = {**os.environ, "LMKILN_CACHE": str(folder / "cache")}
+    start = time.perf_counter()
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=log)
+    printed, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+    if status:
+        sys.exit((folder / "log").read_text())
+    return json.loads(printed)["steps"], time.perf_counter() - start, usage.ru_maxrss * 1024
+
+
+def disk(folder):
+    files = (file for part in ("steps", "shared") for file in (folder / "store" / part).rglob("*"))
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("source", nargs="?", default=SOURCE, type=Path)
+    parser.add_argument("--cases", nargs="+", default=CASES)
+    parser.add_argument("--vocabulary", type=int, default=8192)
+    options = parser.parse_args()
+    steps = {
+        "text": {"kind": "corpus", "sources": [str(options.source.resolve())], "workers": 1},
+        "vocab": {"kind": "tokenizer", "corpus": "step:text", "type": "bpe", "size": options.vocabulary},
+        "data": {"kind": "shards", "corpus": "step:text", "tokenizer": "step:vocab", "workers": 1},
+    }
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "flow.yaml").write_text(json.dumps({"steps": steps}))
+        lmkiln(folder, "run", "flow.yaml")
+        print(f"{'':<38}{'seconds':>23}{'MB of memory':>16}{'MB of disk':>16}")
+        print(f"{'case':<38}{'plan':>8}{'real':>8}{'error':>7}{'plan':>8}{'real':>8}{'plan':>8}{'real':>8}  plan took")
+        for case in options.cases:
+            model, count, *rest = case.split(":")
+            steps["model"] = {"kind": "pretrain", "data": "step:data", "model": model, "steps": int(count)}
+            (folder / "flow.yaml").write_text(json.dumps({"steps": steps}))
+            overrides = [f"model.{option}" for given in rest for option in given.split(",")]
+            planned, planning, _ = lmkiln(folder, "plan", "flow.yaml", *overrides)
+            before = disk(folder)
+            _, seconds, memory = lmkiln(folder, "run", "flow.yaml", *overrides)
+            expected = planned["model"]
+            sizes = [expected["memory"], memory, expected["disk"], disk(folder) - before]
+            print(
+                f"{case:<38}{expected['seconds']:>8.1f}{seconds:>8.1f}{expected['seconds'] / seconds - 1:>+7.0%}"
+                f"{''.join(f'{size / 1e6:>8,.0f}' for size in sizes)}{planning:>9.1f} s",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
