@@ -1,6 +1,7 @@
 """Hashes of file contents, remembered so that a large input is read once."""
 
 import json
+import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -38,22 +39,28 @@ def _hash(file: Location) -> str:
     return content.hexdigest()
 
 
+def _names(files: Sequence[Location]) -> list[str]:
+    """The paths below the folder that the files have in common. A folder's name may be a class."""
+    shared = os.path.commonprefix([file.path for file in files]).rfind("/") + 1
+    return [file.path[shared:] for file in files]
+
+
 def fingerprint(files: Sequence[Location], memo: Location, remember: bool) -> str:
-    """Depends on the files' names, order and content, and not on the folder that they are in."""
+    """Depends on the files' order, content and paths below their common folder, and not on where that folder is."""
     if all(file.is_s3 for file in files):  # an ETag stands for the content, so nothing is downloaded
         with ThreadPoolExecutor(16) as pool:
-            return digest(list(pool.map(lambda file: [file.name, file.stamp()], files)))
+            return digest(list(zip(_names(files), pool.map(Location.stamp, files), strict=True)))
     known = {}
     with suppress(FileNotFoundError, ValueError):
         known = memo.read_json()
     settled, hashes = {}, []
-    for file in files:
+    for name, file in zip(_names(files), files, strict=True):
         try:
             stamp, before = _stamp(file), time.time_ns()
             entry = known[file.url] if known.get(file.url, [None])[0] == stamp else [stamp, _hash(file)]
         except OSError as error:
             raise InputError(f"cannot read {file}: {error}") from None
-        hashes.append([file.name, entry[1]])
+        hashes.append([name, entry[1]])
         if before - stamp[-1] > _SETTLED_NANOSECONDS:
             settled[file.url] = entry
     if remember and settled != known:

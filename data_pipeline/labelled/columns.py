@@ -1,31 +1,48 @@
 """Finds the header of a table, and the columns that play each role."""
 
+import json
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from lmkiln.data_pipeline.labelled.table import Row, Table
 from lmkiln.errors import InputError
-from lmkiln.storage import Location
 
 Names = Mapping[str, Sequence[str]]
 
 OBVIOUS_NAMES = {
     "text": (
-        "text",
-        "sentence",
-        "sentence1",
-        "premise",
-        "document",
-        "review",
-        "content",
-        "title",
-        "문장",
-        "본문",
-        "텍스트",
+        *(
+            "text",
+            "sentence",
+            "sentence1",
+            "premise",
+            "document",
+            "review",
+            "content",
+            "title",
+            "문장",
+            "본문",
+            "텍스트",
+        ),
+        *("text1", "texta", "sentencea", "question1", "문장1", "question", "comment", "commenttext", "내용", "리뷰"),
     ),
-    "text_pair": ("textpair", "sentence2", "hypothesis"),
-    "label": ("label", "labels", "goldlabel", "class", "category", "topic", "target", "sentiment", "레이블", "라벨"),
+    "text_pair": (
+        "textpair",
+        "sentence2",
+        "hypothesis",
+        "text2",
+        "textb",
+        "sentenceb",
+        "question2",
+        "문장2",
+        "question",
+    ),
+    "label": (
+        *("label", "labels.binarylabel", "labels", "goldlabel", "class", "category", "topic", "target", "sentiment"),
+        *("레이블", "라벨", "topicidx", "coarse", "coarselabel", "isduplicate", "intent", "분류"),
+    ),
 }
 """For each role, the column names that need no `columns` option, the likeliest first."""
 
@@ -45,15 +62,17 @@ class Layout(NamedTuple):
     """The rows up to and including the header."""
     width: int
     found: dict[str, int]
+    header: list[str] | None
+    """The row that names the columns, if one does."""
 
-    def record(self, file: Location, row: Row) -> Record:
-        line, cells = row
-        if len(cells) < self.width or any(cell.strip() for cell in cells[self.width :]):
-            raise InputError(f"{file}:{line}: {len(cells)} columns where {self.width} are expected; mend the row")
-        return Record(f"{file}:{line}", {role: cells[column].strip() for role, column in self.found.items()})
+    def record(self, table: Table, row: Row) -> Record:
+        place, cells = table.place(row[0]), row[1]
+        if len(cells) != self.width and (len(cells) < self.width or "".join(cells[self.width :]).strip()):
+            raise InputError(f"{place}: {len(cells)} columns where {self.width} are expected; mend the row")
+        return Record(place, {role: cells[column] for role, column in self.found.items()})
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     return re.sub(r"[\s_\"-]+", "", name).casefold()
 
 
@@ -61,11 +80,11 @@ def locate(
     header: Sequence[str], columns: Mapping[str, str | int], roles: Sequence[str], obvious: Names
 ) -> dict[str, int]:
     """The column of each role that has one."""
-    names = [_plain(name) for name in header]
+    names = [plain(name) for name in header]
     found: dict[str, int] = {}
     for role in sorted(roles, key=lambda role: role not in columns):
         given = columns.get(role)
-        wanted = obvious[role] if given is None else [_plain(given)] if isinstance(given, str) else []
+        wanted = obvious[role] if given is None else [plain(given)] if isinstance(given, str) else []
         matches = [names.index(name) for name in wanted if name in names and names.index(name) not in found.values()]
         if isinstance(given, int) and 0 <= given < len(header):
             found[role] = given
@@ -74,24 +93,93 @@ def locate(
     return found
 
 
+@dataclass(frozen=True)
+class Selection:
+    table: Table
+    layout: Layout
+    rows: list[Row]
+    """The rows below the header."""
+    records: list[Record]
+    """The same, with their cells by role and as they were written."""
+
+    @property
+    def has_header(self) -> bool:
+        return bool(self.table.names or self.layout.header)
+
+    @property
+    def names(self) -> list[str]:
+        """Without a header, the first row stands for one."""
+        return self.table.names or self.layout.header or self.rows[0][1]
+
+    def is_nested(self, role: str) -> bool:
+        return self.layout.found[role] in self.table.nested
+
+    def whole_rows(self) -> list[dict[str, Any]]:
+        """Every cell by its column's name, or by its number where the name is missing or taken."""
+        if self.table.records:
+            return [self.table.records[number] for number, _ in self.rows]
+        names = [name.strip() for name in self.names] if self.has_header else []
+        keys = {column: name for column, name in enumerate(names) if name and names.index(name) == column}
+        return [
+            {
+                keys.get(column, str(column)): json.loads(cell) if column in self.table.nested else cell
+                for column, cell in enumerate(cells)
+                if column < self.layout.width or cell.strip()
+            }
+            for _, cells in self.rows
+        ]
+
+
 def select(
     table: Table, columns: Mapping[str, str | int], required: Sequence[str], optional: Sequence[str] = ()
 ) -> list[Record]:
     """The rows below the header, each with its cells by role."""
+    records = select_rows(table, columns, required, optional, OBVIOUS_NAMES, (), lambda _: None).records
+    return [Record(place, {role: cell.strip() for role, cell in values.items()}) for place, values in records]
+
+
+def select_rows(
+    table: Table,
+    columns: Mapping[str, str | int],
+    required: Sequence[str],
+    optional: Sequence[str],
+    obvious: Names,
+    lists: Sequence[str],
+    note: Callable[[str], None],
+) -> Selection:
+    """`lists` are the roles whose cells may be lists or objects."""
     if not table.rows:
         raise InputError(f"{table.file} is empty")
-    layout = find_layout(table, columns, required, optional, OBVIOUS_NAMES)
+    layout = find_layout(table, columns, required, optional, obvious)
     if len(set(layout.found.values())) < len(layout.found):
         raise InputError(f"{table.file}: two roles have the same column; give each its own in `columns`")
     for role, column in layout.found.items():
-        if table.names and column in table.nested:
+        if table.names and column in table.nested and role not in lists:
             raise InputError(f"{table.file}: `{table.names[column]}` holds lists or objects; a {role} is one value")
-    # Files that were joined end to end repeat their header, each after its byte-order mark.
-    header = table.rows[layout.skipped - 1][1] if layout.skipped else None
-    rows = [row for row in table.rows[layout.skipped :] if [row[1][0].lstrip("\ufeff"), *row[1][1:]] != header]
-    if not rows:
-        raise InputError(f"{table.file} has a header and no rows")
-    return [layout.record(table.file, row) for row in rows]
+    rows = table.rows[layout.skipped :]
+    if (header := layout.header) and len(header) > 1:
+        # Files that were joined end to end repeat their header, each after its byte-order mark.
+        rows = [row for row in rows if row[1][-1] != header[-1] or [row[1][0].lstrip("\ufeff"), *row[1][1:]] != header]
+    if "label" in required:
+        rows = [row for row in rows if "".join(row[1]).strip()] if table.names else rows
+        if not rows:
+            raise InputError(f"{table.file} has a header and no rows")
+    if wide := _annotated_rows(table, layout, rows):
+        note(f"{table.file}: {len(wide)} rows, the first on line {wide[0]}, have further columns, which are not read")
+        layout = layout._replace(width=min(len(cells) for _, cells in rows))
+    read = [(number, cells[: layout.width]) for number, cells in rows] if wide else rows
+    return Selection(table, layout, rows, [layout.record(table, row) for row in read])
+
+
+def _annotated_rows(table: Table, layout: Layout, rows: Sequence[Row]) -> list[int]:
+    """The lines with remarks at their end, as in STS-B. Elsewhere a longer row is a text with a separator in it."""
+    columns = layout.found.values()
+    if layout.header or table.separator != "\t" or layout.found.get("label", min(columns)) != min(columns):
+        return []
+    widths = sorted({len(cells) for _, cells in rows})
+    if len(widths) != 2 or widths[0] <= max(len(columns), *columns) or widths[1] - widths[0] < 2:
+        return []
+    return [number for number, cells in rows if len(cells) == widths[1]]
 
 
 def find_layout(
@@ -113,20 +201,21 @@ def find_layout(
         raise InputError(f"{table.file}: no column for {missing} among {shown}; set columns: {{{example}}}")
     header, skipped = fitting[0]
     found = locate(header, columns, roles, obvious)
-    if not table.names and all(isinstance(columns.get(role), int) for role in found):
-        skipped -= not _is_header(header, [cells for _, cells in table.rows[skipped:]], found, obvious)
-    return Layout(skipped, len(header), found)
+    by_number = not table.names and all(isinstance(columns.get(role), int) for role in found)
+    if by_number and not _is_header(header, [cells for _, cells in table.rows[skipped:]], found, obvious):
+        return Layout(skipped - 1, len(header), found, None)
+    return Layout(skipped, len(header), found, None if table.names else header)
 
 
 def _is_header(first: Sequence[str], rest: Sequence[Sequence[str]], found: Mapping[str, int], obvious: Names) -> bool:
     """With columns given by number, a header shows by its names, or by a word on top of numbers or of a few labels."""
     all_names = all(_NAME.fullmatch(first[column].strip()) for column in found.values())
-    for role, column in found.items():
+    for role, column in sorted(found.items(), key=lambda item: item[0] != "label"):
         below = [cells[column].strip() for cells in rest if column < len(cells) and cells != first]
         if first[column].strip() in below:
             return False
-        numeric = [bool(re.fullmatch(r"[-+\d.eE]+", cell)) for cell in (first[column].strip(), *below)]
-        if _plain(first[column]) in obvious[role] or (below and not numeric[0] and all(numeric[1:])):
+        numeric = [bool(re.fullmatch(r"[-+\d.,eE]+", cell)) for cell in (first[column].strip(), *below)]
+        if plain(first[column]) in obvious.get(role, ()) or (below and not numeric[0] and all(numeric[1:])):
             return True
         if all_names and role == "label" and len(below) >= _ROWS_PER_LABEL * len(set(below)) > 0:
             return True

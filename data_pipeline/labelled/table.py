@@ -1,130 +1,124 @@
-"""Labelled files as rows of strings: CSV, TSV, JSON, JSONL and Parquet."""
+"""The rows of strings that every format of labelled file becomes, and the cells in them."""
 
-import csv
-import io
+import ast
 import json
-import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import islice
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from lmkiln.data_pipeline.files import format_suffix, read_text
+from lmkiln.data_pipeline.files import decoded, format_suffix, read_chunks
 from lmkiln.errors import InputError
 from lmkiln.storage import Location
 
 Row = tuple[int, list[str]]
-"""A line number, and the cells."""
+"""The number of a line or record, and the cells."""
 
-_SEPARATORS = "\t,;|"
-_SAMPLE_ROWS = 200
-_SAMPLE_CHARACTERS = 2**20
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
-csv.field_size_limit(2**27)
+
+@dataclass(frozen=True)
+class Content:
+    """A file, a member of an archive or piped text, in memory."""
+
+    file: Location
+    suffix: str
+    data: bytes
+    encoding: str
+
+    @classmethod
+    def of(cls, file: Location, encoding: str) -> "Content":
+        try:
+            return cls(file, format_suffix(file), b"".join(read_chunks(file)), encoding)
+        except OSError as error:
+            raise InputError(f"cannot read {file}: {error}") from None
+
+    @cached_property
+    def text(self) -> str:
+        return "".join(decoded([self.data], self.encoding, self.file))
+
+    @cached_property
+    def lines(self) -> list[str]:
+        """Not `splitlines`, which also cuts at characters that texts hold."""
+        lines = self.text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+        return lines if lines[-1] else lines[:-1]
 
 
 @dataclass(frozen=True)
 class Table:
     file: Location
     rows: list[Row]
-    """All rows that are not empty, any title and header among them."""
+    """Any title and header are among them. A list or an object is in its cell as JSON."""
     names: list[str] | None = None
     """The column names, in formats that hold them apart from the rows."""
     nested: frozenset[int] = frozenset()
     """The columns that hold lists or objects."""
+    records: Mapping[int, dict[str, Any]] = field(default_factory=dict)
+    """What each row was made from, where the format has types."""
+    places: Mapping[int, str] = field(default_factory=dict)
+    """Where each row is, if its number is not a line's."""
+    separator: str = ""
+
+    def place(self, number: int) -> str:
+        return self.places.get(number) or f"{self.file}:{number}"
 
 
 def read_table(file: Location, encoding: str) -> Table:
-    if format_suffix(file) in ("xlsx", "xls", "ods"):
-        raise InputError(f"{file} is a spreadsheet; save it as CSV UTF-8")
-    if format_suffix(file) == "parquet":
-        with parquet_file(file) as table:
-            return _from_records(file, list(enumerate(table.read().to_pylist(), 1)))
-    text = read_text(file, encoding)
-    if format_suffix(file) in ("json", "jsonl", "ndjson"):
-        return _from_records(file, list(json_records(text, file)))
-    return Table(file, list(separated_rows(io.StringIO(text, newline=""), text, file)))
+    from lmkiln.data_pipeline.labelled.formats import as_table  # the formats import this module
+
+    return as_table(Content.of(file, encoding), "")
 
 
-@contextmanager
-def parquet_file(file: Location) -> Iterator[Any]:
-    import pyarrow
-    import pyarrow.parquet
-
-    with file.open() as stream:
-        try:
-            yield pyarrow.parquet.ParquetFile(stream, buffer_size=2**22, pre_buffer=False)
-        except (pyarrow.ArrowInvalid, OSError) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise InputError(f"{file} is not a whole Parquet file: {error}") from None
-
-
-def json_records(text: str, file: Location) -> Iterator[tuple[int, Any]]:
-    is_array = text.lstrip().startswith("[")
-    for number, line in enumerate([text] if is_array else text.split("\n"), 1):
-        try:
-            if line.strip():
-                yield from enumerate(json.loads(line), 1) if is_array else [(number, json.loads(line))]
-        except json.JSONDecodeError as error:
-            raise InputError(f"{file}:{number + error.lineno - 1}: not JSON: {error.msg}") from None
-
-
-def _from_records(file: Location, records: list[tuple[int, Any]]) -> Table:
-    for number, record in records:
+def from_records(file: Location, numbered: Iterable[tuple[int, Any]], unit: str = "") -> Table:
+    """`unit` is what the numbers count, if not lines. A field of an object is also a column, as in `labels.label`."""
+    records = dict(numbered)
+    places = {number: f"{file}: {unit} {number}" for number in records} if unit else {}
+    for number, record in records.items():
         if not isinstance(record, dict):
-            raise InputError(f"{file}:{number}: expected an object with named fields")
-    names = list({name: None for _, record in records for name in record})
-    rows = [(number, [cell_text(record.get(name)) for name in names]) for number, record in records]
-    nested = {name for _, record in records for name, value in record.items() if isinstance(value, list | dict)}
-    return Table(file, [row for row in rows if "".join(row[1]).strip()], names, frozenset(map(names.index, nested)))
+            raise InputError(f"{places.get(number) or f'{file}:{number}'}: expected an object with named fields")
+    names = {name: None for record in records.values() for name in record}
+    columns = {name: [record.get(name) for record in records.values()] for name in names}
+    for name, values in list(columns.items()):
+        for key in {key: None for value in values if isinstance(value, dict) for key in value}:
+            columns.setdefault(f"{name}.{key}", [v.get(key) if isinstance(v, dict) else None for v in values])
+    nested = [n for n, values in enumerate(columns.values()) if {list, tuple, dict} & set(map(type, values))]
+    cells = zip(*(map(cell_text, values) for values in columns.values()), strict=True)
+    rows = list(zip(records, map(list, cells), strict=False))
+    return Table(file, rows, list(columns), frozenset(nested), records, places)
+
+
+_as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 
 def cell_text(value: Any) -> str:
     if value is None or value != value:  # pandas writes NaN for a missing value
         return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    text = _as_json(value) if isinstance(value, list | tuple | dict) else str(value)
     # JSON can hold half a character, as when a post was cut inside an emoji, and no tokenizer takes one.
-    return (value if isinstance(value, bytes) else str(value).encode(errors="replace")).decode(errors="replace")
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
-    # In TSV a quote is text: one that is never closed must not swallow the rows after it.
-    quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
-
-
-def _fit(text: str, separator: str) -> int:
-    """How many of the first rows this separator cuts into the same number of columns."""
-    rows = islice(filter(any, _reader(io.StringIO(text, newline=""), separator, strict=False)), _SAMPLE_ROWS)
-    return max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
-
-
-def _quotes_cells(tsv: str) -> bool:
-    """Whether a TSV's quotes are those that spreadsheets, pandas and R put around cells."""
-    cells = [cell for cell in re.split(r"[\t\r\n]", tsv) if '"' in cell]
-    return all(map(_QUOTED.fullmatch, cells)) and (tsv.startswith('"') or any('""' in cell for cell in cells))
-
-
-def _unquoted(cell: str) -> str:
-    return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(cell)) else cell
-
-
-def separated_rows(lines: Iterable[str], sample: str, file: Location) -> Iterator[Row]:
-    """The rows that are not empty. The sample decides the separator; for a single column, the file's name does."""
-    if len(sample) > _SAMPLE_CHARACTERS:
-        sample = sample[: sample.rfind("\n", 0, _SAMPLE_CHARACTERS) + 1 or _SAMPLE_CHARACTERS]
-    named = "," if format_suffix(file) == "csv" else "\t"
-    separator = max(_SEPARATORS, key=lambda candidate: _fit(sample, candidate) or (candidate == named) / 2)
-    unquote = separator == "\t" and _quotes_cells(sample)
-    reader, line = _reader(lines, separator, strict=True), 1
+def structure(cell: str) -> list[Any] | dict[str, Any] | None:
+    """The list or object in a cell, written as JSON or, by pandas, as Python."""
+    cell = cell.strip()
+    if cell[:1] + cell[-1:] not in ("[]", "{}"):
+        return None
     try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield line, list(map(_unquoted, cells)) if unquote else cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(
-            f'{file}:{line}: {error}; a cell with a quote must be quoted, its own quotes doubled ("")'
-        ) from None
+        value = json.loads(cell)
+    except (ValueError, RecursionError):
+        if "' '" in cell and "', '" not in cell:  # a printed NumPy array, whose strings Python would join
+            return None
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                value = ast.literal_eval(cell)
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return None
+    return value if isinstance(value, list | dict) else None
+
+
+def strings(values: Sequence[Any], place: str) -> list[str]:
+    """The items of a list cell, as text."""
+    if any(isinstance(value, list | dict) for value in values):
+        raise InputError(f"{place}: expected a list of plain values, not of lists or objects; check `columns`")
+    return list(map(cell_text, values))

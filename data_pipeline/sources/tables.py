@@ -7,9 +7,12 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from lmkiln.data_pipeline.files import Truncated, decoded, read_chunks, read_text
+from lmkiln.data_pipeline.files import Truncated, decoded, format_suffix, read_chunks, read_text
 from lmkiln.data_pipeline.labelled.columns import find_layout, locate
-from lmkiln.data_pipeline.labelled.table import Table, json_records, parquet_file, separated_rows
+from lmkiln.data_pipeline.labelled.formats.json import json_values
+from lmkiln.data_pipeline.labelled.formats.parquet import parquet_file
+from lmkiln.data_pipeline.labelled.formats.separated import find_dialect, separated_rows
+from lmkiln.data_pipeline.labelled.table import Table, cell_text
 from lmkiln.data_pipeline.sources.document import Document, ReadOptions, RecordError
 from lmkiln.errors import InputError
 from lmkiln.storage import Location
@@ -46,16 +49,10 @@ def from_fields(record: Any, columns: Columns) -> Document:
     if not isinstance(record, dict):
         raise RecordError("expected a JSON object with a `text` string")
     values = {role: record[name] for role, name in _fields(tuple(record), columns).items()}
-    identity, title, text = (_cell(values.get(role)) for role in ("id", "title", "text"))
+    identity, title, text = (cell_text(values.get(role)) for role in ("id", "title", "text"))
     if isinstance(values["text"], list | dict):
         raise RecordError(f"the text is a {type(values['text']).__name__}; set columns: {{text: NAME}} to a string")
     return Document(identity, title, text)
-
-
-def _cell(value: Any) -> str:
-    if value is None or value != value:  # pandas writes NaN for a missing value
-        return ""
-    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 def as_json_lines(file: Location, format: str, options: ReadOptions) -> Iterator[bytes]:
@@ -78,15 +75,16 @@ def _documents(file: Location, records: Iterable[tuple[int, Any]], columns: Colu
 
 def _json_array(file: Location, options: ReadOptions) -> Iterator[tuple[int, Any]]:
     try:
-        yield from json_records(read_text(file, options.encoding), file)
+        values = json_values(read_text(file, options.encoding), file)
     except Truncated as error:
         raise InputError(f"{error}, since a JSON array cannot be read in part") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{file}: the JSON is nested too deeply or has a number that is too long; mend it") from None
+    yield from enumerate(
+        (record for _, value in values for record in (value if isinstance(value, list) else [value])), 1
+    )
 
 
 def _parquet(file: Location, options: ReadOptions) -> Iterator[tuple[int, Mapping[str, Any]]]:
-    with parquet_file(file) as table:
+    with file.open() as stream, parquet_file(stream, file) as table:
         names = table.schema_arrow.names
         wanted = [
             names[column] for column in locate(names, dict(named_columns(options)), list(_NAMES), _NAMES).values()
@@ -99,11 +97,12 @@ def _parquet(file: Location, options: ReadOptions) -> Iterator[tuple[int, Mappin
 
 def _separated(file: Location, options: ReadOptions) -> Iterator[Document]:
     sample, lines = _peek(_lines(decoded(read_chunks(file), options.encoding, file)))
-    head, rows = _peek(separated_rows(lines, "".join(sample), file))
+    head, rows = _peek(separated_rows(lines, find_dialect("".join(sample), format_suffix(file)), file))
     if head:
-        layout = find_layout(Table(file, head), dict(named_columns(options)), ["text"], ["title", "id"], _NAMES)
+        table = Table(file, head)
+        layout = find_layout(table, dict(named_columns(options)), ["text"], ["title", "id"], _NAMES)
         for row in islice(rows, layout.skipped, None):
-            values = layout.record(file, row).values
+            values = {role: cell.strip() for role, cell in layout.record(table, row).values.items()}
             yield Document(values.get("id", ""), values.get("title", ""), values["text"])
     else:
         next(rows, None)  # it may be cut off before its first row

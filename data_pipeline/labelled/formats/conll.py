@@ -1,0 +1,88 @@
+"""A token on each line and an empty line after each sentence: CoNLL, CoNLL-U, and KLUE's NER and DP files.
+
+A row of the table is a sentence. Its cells are the file's columns, as lists, and then its text and its document.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lmkiln.data_pipeline.labelled.table import Content, Table, cell_text
+from lmkiln.errors import InputError
+
+_CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+_KLUE_DP = ["index", "word_form", "lemma", "pos", "head", "deprel"]
+_HEADER = re.compile(r"\s*(tokens?|words?|text|sentence)[ \t](.*[ \t])?(\w+_)?(tags?|labels?|ner|pos)\s*", re.I)
+_TABLE_ROW = re.compile(r"""(^|\t)"?\[["']|^[^\t]*\S \S[^\t]*\t[^\t]*\S \S""")
+_NO_WORD = re.compile(r"\d+[-.]\d+")
+_SPACES = re.compile(" +")
+
+
+class _Sentence(NamedTuple):
+    lines: list[tuple[int, str]]
+    text: str
+    document: int
+
+
+def read(content: Content) -> Table | None:
+    if content.suffix == "csv" or _is_table(content.lines):
+        return None
+    sentences = list(_sentences(content.lines))
+    if not sentences:
+        return Table(content.file, [])
+    tabs = 2 * sum("\t" in sentence.lines[0][1].strip(" ") for sentence in sentences) >= len(sentences)
+    blocks = [[(number, _cells(line, tabs)) for number, line in sentence.lines] for sentence in sentences]
+    width = Counter(len(cells) for block in blocks for _, cells in block).most_common(1)[0][0]
+    numbered = width > 2 and all(re.match(r"[01]\b", block[0][1][0]) for block in blocks)
+    rows = []
+    for sentence, block in zip(sentences, blocks, strict=True):
+        # Where the columns are numbered, a `#` starts no token.
+        block = [row for row in block if not (numbered and (_NO_WORD.fullmatch(row[1][0]) or row[1][0][:1] == "#"))]
+        for number, cells in block:
+            if len(cells) != width:
+                raise InputError(f"{content.file}:{number}: {len(cells)} columns where {width} are expected; mend it")
+        columns = map(cell_text, zip(*(cells for _, cells in block), strict=True))
+        document = f"{content.file} {sentence.document}" if sentence.document else ""
+        rows += [(block[0][0], [*columns, sentence.text, document])] if block else []
+    return Table(content.file, rows, [*_names(width, numbered), "text", "document"], frozenset(range(width)))
+
+
+def _is_table(lines: list[str]) -> bool:
+    """A TSV with a sentence in each row has a header, and lists or several words in its cells."""
+    return bool(lines) and "\t" in lines[0] and lines[0][0] != "#" and any(map(_TABLE_ROW.search, lines[1:3]))
+
+
+def _cells(line: str, tabs: bool) -> list[str]:
+    return line.rstrip("\t ").split("\t") if tabs else _SPACES.split(line.replace("\t", " ").strip(" "))
+
+
+def _names(width: int, numbered: bool) -> list[str]:
+    if numbered and (known := [names for names in (_CONLLU, _KLUE_DP) if len(names) == width]):
+        return known[0]
+    names = [str(column) for column in range(width)]
+    names[-1] = "tags"
+    names[1 if numbered else 0] = "tokens"
+    return names
+
+
+def _sentences(lines: list[str]) -> Iterator[_Sentence]:
+    found: list[tuple[int, str]] = []
+    text, document = "", 0
+    for number, line in enumerate([*lines, ""], 1):
+        line = line.removeprefix("\ufeff")
+        starts_document = line.startswith(("-DOCSTART-", "# newdoc"))
+        if starts_document or not line.strip():
+            if found:
+                yield _Sentence(found, text, document)
+                found, text = [], ""
+            document += starts_document
+        elif not found and _is_comment(line):
+            text = line.partition("=")[2].strip() if line.startswith("# text =") else text
+        elif not (number == 1 and _HEADER.fullmatch(line)):
+            found.append((number, line))
+
+
+def _is_comment(line: str) -> bool:
+    """`#` is also a token, as in `# O` and `# # I-NP O`, where only tags follow it."""
+    return bool(re.match(r"##? ", line)) and not re.fullmatch(r"#+( +(#|[A-Z]\S*))+ *", line)

@@ -1,0 +1,51 @@
+"""Excel workbooks: the first visible sheet that holds anything."""
+
+import io
+import re
+import warnings
+import zlib
+from datetime import datetime
+from typing import Any
+from zipfile import BadZipFile
+
+from lmkiln.data_pipeline.labelled.table import Content, Row, Table
+from lmkiln.errors import InputError
+
+
+def read(content: Content) -> Table | None:
+    if content.suffix in ("xls", "xlsb", "ods", "numbers"):
+        raise InputError(f"{content.file} is a spreadsheet in another format than xlsx; save it as xlsx or CSV UTF-8")
+    if content.suffix not in ("xlsx", "xlsm"):
+        return None
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
+            book = openpyxl.load_workbook(io.BytesIO(content.data), read_only=True, data_only=True)
+            sheets = (_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible")
+            return Table(content.file, next(filter(None, sheets), []))
+    except (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{content.file} is not a whole workbook, or has a password ({error}); save it again, or save it as CSV"
+        ) from None
+
+
+def _rows(sheet: Any) -> list[Row]:
+    sheet.reset_dimensions()  # some programs record a wrong size, and the rows past it would be lost
+    rows = [(number, list(map(_shown, cells))) for number, cells in enumerate(sheet.iter_rows(), 1)]
+    rows = [row for row in rows if "".join(row[1]).strip()]
+    width = max((column + 1 for _, cells in rows for column, cell in enumerate(cells) if cell), default=0)
+    return [(number, (cells + [""] * width)[:width]) for number, cells in rows]
+
+
+def _shown(cell: Any) -> str:
+    """A cell as the user sees it, though never rounded."""
+    value = cell.value
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
+        return (f"{value:.15g}" if isinstance(value, float) else str(value)).zfill(digits)
+    if isinstance(value, datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return "" if value is None else str(value).replace("_x000D_", "\r")

@@ -1,0 +1,35 @@
+"""Plain text to predict on: an input on each line, with tabs between its texts."""
+
+from typing import Any
+
+from lmkiln.data_pipeline.labelled.columns import OBVIOUS_NAMES, plain
+from lmkiln.data_pipeline.labelled.example import Example, Reading
+from lmkiln.data_pipeline.labelled.table import Content
+from lmkiln.errors import InputError
+
+
+def is_plain(content: Content, task: str, reading: Reading) -> bool:
+    """A .txt file is, unless its name, its header or the `columns` option says otherwise."""
+    if content.suffix not in ("", "txt", "text") or reading.columns:
+        return False
+    header = content.lines[0].split("\t") if content.lines else []
+    has_header = len(header) > 1 and any(plain(name) in OBVIOUS_NAMES["text"] for name in header)
+    return not has_header and not (task == "tag" and "conll" in content.file.name.lower())
+
+
+def read_lines(content: Content, task: str, pairs: bool | None) -> list[tuple[Example, dict[str, Any]]]:
+    """An empty line is an input too, so that the outputs line up with the file."""
+    if pairs is None:
+        pairs = all("\t" in line for line in content.lines if line.strip()) and "\t" in content.text
+    names = {"tag": ["text"], "qa": ["question", "context"], "choice": ["prompt", "choices"]}.get(
+        task, ["text", "text_pair"][: 1 + pairs]
+    )
+    inputs = []
+    for number, line in enumerate(content.lines, 1):
+        place, many = f"{content.file}:{number}", task == "choice"
+        texts = [line] if len(names) == 1 else line.split("\t") if line.strip() else [""] * (2 + many)
+        if (len(texts) < 3) if many else (len(texts) != len(names)):
+            raise InputError(f"{place}: {len(texts)} texts on the line; write {' and '.join(names)}, parted by tabs")
+        row: dict[str, Any] = dict(zip(names, [texts[0], texts[1:]] if many else texts, strict=True))
+        inputs.append((Example(tuple(texts), None, place), row))
+    return inputs

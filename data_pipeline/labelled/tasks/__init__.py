@@ -1,0 +1,1 @@
+"""How each task makes examples of a table."""

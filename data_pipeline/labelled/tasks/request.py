@@ -1,0 +1,56 @@
+"""What a task's reader is asked for."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from lmkiln.data_pipeline.labelled.columns import Names, Selection, select_rows
+from lmkiln.data_pipeline.labelled.example import Example, Reading
+from lmkiln.data_pipeline.labelled.table import Table
+from lmkiln.errors import InputError
+
+_FEWEST_GROUPS = 10
+
+
+@dataclass(frozen=True)
+class Request:
+    table: Table
+    reading: Reading
+    note: Callable[[str], None]
+    labelled: bool = True
+    pairs: bool | None = None
+    """Whether the model takes pairs of texts, if that is known."""
+
+    def columns(self, *roles: str) -> dict[str, str | int]:
+        """The user's columns for these roles, which take one each."""
+        found: dict[str, str | int] = {}
+        for role, column in self.reading.columns.items():
+            if role in roles and (self.labelled or role != "label"):
+                if isinstance(column, list):
+                    raise InputError(f"columns: `{role}` takes one column; only `choices` takes a list")
+                found[role] = column
+        return found
+
+    def select(
+        self,
+        obvious: Names,
+        required: Sequence[str],
+        optional: Sequence[str] = (),
+        lists: Sequence[str] = (),
+        **more: str | int,
+    ) -> Selection:
+        """The rows by role, with a label if one is wanted. `lists` are the roles whose cells may be lists."""
+        required = [*required, *["label"] * self.labelled]
+        columns = self.columns(*required, *optional) | more
+        return select_rows(self.table, columns, required, optional, obvious, lists, self.note)
+
+
+Reader = Callable[[Request], tuple[list[Example], Selection]]
+"""Gives an example for each record of the selection."""
+
+
+def grouped(examples: list[Example], *candidates: Sequence[str]) -> list[Example]:
+    """The examples in the first of these groupings that leaves enough groups to hold some out."""
+    for groups in candidates:
+        if len(set(groups)) >= _FEWEST_GROUPS:
+            return [replace(example, group=group) for example, group in zip(examples, groups, strict=True)]
+    return examples

@@ -1,0 +1,71 @@
+"""A tag for each word."""
+
+from collections.abc import Sequence
+
+from lmkiln.data_pipeline.labelled.columns import OBVIOUS_NAMES, Record, Selection
+from lmkiln.data_pipeline.labelled.example import Example, Span
+from lmkiln.data_pipeline.labelled.table import strings, structure
+from lmkiln.data_pipeline.labelled.tasks.request import Request, grouped
+from lmkiln.errors import InputError
+
+NAMES = {
+    "text": ("tokens", "words", "form", "wordform", "token", "word", *OBVIOUS_NAMES["text"]),
+    "label": ("tags", "nertags", "labels", "ner", "upos", "postags", "pos", "tag", "label"),
+    "written": ("text", "sentence"),
+    "group": ("document", "documentid", "docid"),
+}
+
+
+def read(request: Request) -> tuple[list[Example], Selection]:
+    selection = request.select(NAMES, ["text"], ["written", "group"], list(NAMES))
+    records = selection.records
+    if not (request.labelled or any(isinstance(structure(values["text"]), list) for _, values in records)):
+        return [Example((values["text"],), None, place) for place, values in records], selection
+    words = [_items(record, "text") for record in records]
+    if len(records) > 1 and not selection.is_nested("text") and all(len(found) <= 1 for found in words):
+        raise InputError(
+            f"{request.table.file} has one word in each row; give each sentence one row, "
+            "or save it as TSV with an empty line after each sentence"
+        )
+    # In KLUE's NER files every token is a character, and a space is one too.
+    tokens = {token for found in words for token in found}
+    joint = "" if all(len(token) <= 1 for token in tokens) and (" " in tokens or _is_unspaced(tokens)) else " "
+    examples = [_example(record, found, joint) for record, found in zip(records, words, strict=True)]
+    return grouped(examples, [values.get("group", "") for _, values in records]), selection
+
+
+def _is_unspaced(characters: set[str]) -> bool:
+    """Whether any is from Japanese or Chinese, which are written without spaces."""
+    return any("\u3040" <= character <= "\u9fff" for character in characters)
+
+
+def _items(record: Record, role: str) -> list[str]:
+    found = structure(record.values[role])
+    return strings(found, record.place) if isinstance(found, list) else record.values[role].split()
+
+
+def _example(record: Record, words: Sequence[str], joint: str) -> Example:
+    tags = tuple(tag.strip() for tag in _items(record, "label")) if "label" in record.values else None
+    if tags is not None:
+        if len(tags) != len(words) or not words:
+            raise InputError(f"{record.place}: {len(words)} words have {len(tags)} tags; give each word one tag")
+        if "" in tags:
+            raise InputError(f"{record.place}: the word '{words[tags.index('')]}' has an empty tag; give it one")
+    text = record.values.get("written", "")
+    if not (spans := _aligned(words, text)):
+        text, start, spans = joint.join(words), 0, []
+        for word in words:
+            spans.append((start, start + len(word)))
+            start += len(word) + len(joint)
+    return Example((text,), tags, record.place, tuple(spans))
+
+
+def _aligned(words: Sequence[str], text: str) -> list[Span]:
+    """Where the words are in the sentence as it was written, or nothing if they do not spell it."""
+    spans, end = [], 0
+    for word in words:
+        start = text.find(word, end)
+        if start < 0 or text[end:start].strip():
+            return []
+        spans.append((start, end := start + len(word)))
+    return [] if text[end:].strip() else spans
