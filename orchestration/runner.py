@@ -1,20 +1,18 @@
 """Runs the steps of a workflow that are not cached."""
 
 import time
-import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
 
 from lmkiln import __version__
 from lmkiln.errors import explaining_a_full_disk
-from lmkiln.events import EventLog
 from lmkiln.orchestration.cluster.compute import RayCompute
 from lmkiln.orchestration.fingerprints import digest
-from lmkiln.orchestration.plan import Node, Plan
+from lmkiln.orchestration.matrix import TABLE, Gathering, written_name
+from lmkiln.orchestration.plan import Node
 from lmkiln.orchestration.progress import following, say
 from lmkiln.orchestration.results import Result, Status, StepResult
-from lmkiln.orchestration.store import Entry, Store, lease
+from lmkiln.orchestration.store import Store, lease
+from lmkiln.orchestration.sweep import SweepingPlan
+from lmkiln.orchestration.tracking.recorder import Recorder
 from lmkiln.orchestration.tracking.tracker import Tracker
 from lmkiln.orchestration.workflow import Workflow
 from lmkiln.step import Context
@@ -23,12 +21,19 @@ from lmkiln.storage import Location
 
 class Runner:
     def __init__(self, workflow: Workflow, store: Store) -> None:
-        self.plan, self.tracker = Plan(workflow, store), Tracker(store)
-        self.statuses: dict[str, Status] = {
-            name: "cached" if node.published else "skipped" for name, node in self.plan.nodes.items()
-        }
+        self.plan, self.tracker = SweepingPlan(workflow, store), Tracker(store)
         self.seconds: dict[str, float] = {}
         self.started = False
+        self._outcomes: dict[str, Status] = {}
+        self._errors: list[Exception] = []
+        self._recorder = Recorder(self.plan, self.tracker, self._status)
+
+    @property
+    def statuses(self) -> dict[str, Status]:
+        return {name: self._status(name) for name in self.plan.shown}
+
+    def _status(self, name: str) -> Status:
+        return self._outcomes.get(name, "cached" if self.plan.nodes[name].published else "skipped")
 
     def run(self) -> Result:
         """If a step fails, the steps that do not need it still run, and then its error is raised."""
@@ -36,102 +41,89 @@ class Runner:
         remedy = f"make room in {self.plan.store.root} and in the temporary folder, then run the same command again"
         with explaining_a_full_disk(remedy), self.tracker, RayCompute() as compute:
             self.plan.check(compute)
+            self.tracker.catch_up([self.plan.entry, *(node.entry for node in nodes if node.published)])
             if any(not node.published for node in nodes):
                 self.started = True
-                with lease(self.plan.entry.folder / "lock", lambda: say("waiting for another run of this workflow")):
+                with (
+                    lease(self.plan.entry.folder / "lock", lambda: say("waiting for another run of this workflow")),
+                    self._recorder.workflow(),
+                ):
                     self._run_steps(compute)
-            else:
-                self.tracker.catch_up([self.plan.entry, *(node.entry for node in nodes)])
         return self.result()
 
     def result(self) -> Result:
-        return {"steps": {name: self._step_result(node) for name, node in self.plan.nodes.items()}}
+        return {"steps": {name: self._step_result(node) for name, node in self.plan.shown.items()}}
 
     def _step_result(self, node: Node) -> StepResult:
+        output = self.plan.output(node.name)
         return {
-            "status": self.statuses[node.name],
-            "output": node.published.output.url if node.published else None,
+            "status": self._status(node.name),
+            "output": output.url if output else None,
             "run_id": self.tracker.run_id(node.entry),
-            "metrics": node.published.metrics if node.published else {},
+            "metrics": self.plan.metrics(node.name),
         }
 
+    def _is_ready(self, node: Node) -> bool:
+        waiting = not node.published and node.name not in self._outcomes
+        return waiting and all(self.plan.nodes[other].published for other in node.needs)
+
+    def _ready(self) -> list[Node]:
+        """The steps that can start, once every matrix whose members have finished is gathered."""
+        for name in self.plan.matrices:
+            if self._is_ready(self.plan.nodes[name]):
+                self._gather(self.plan.nodes[name])
+        return [
+            node for node in self.plan.nodes.values() if self._is_ready(node) and not isinstance(node.step, Gathering)
+        ]
+
     def _run_steps(self, compute: RayCompute) -> None:
-        nodes = self.plan.nodes
-        errors: list[Exception] = []
-        steps = {name: node.entry.path for name, node in nodes.items()}
-        with self._recording(self.plan.entry, self.plan.workflow.name, steps, {"steps": steps}) as record:
-            for name, node in nodes.items():
-                if node.published or not all(nodes[other].published for other in node.needs):
-                    continue
-                if compute.interrupts.seen:
-                    raise KeyboardInterrupt
-                try:
-                    with self.plan.blaming(name):
-                        self._run_step(node, compute)
-                except BaseException as error:
-                    self.statuses[name] = "failed"
-                    if not isinstance(error, Exception):
-                        raise
-                    say(f"{name}: failed: {error}" if errors else f"{name}: failed")  # the first error is raised
-                    errors.append(error)
-            headlines = {
-                f"{name}/{metric}": node.published.metrics[metric]
-                for name, node in nodes.items()
-                for metric in node.step.headline
-                if node.published and metric in node.published.metrics
-            }
-            record.emit("summary", values=headlines)
-            if errors:
-                raise errors[0]
+        while ready := self._ready():
+            if compute.interrupts.seen:
+                raise KeyboardInterrupt
+            self._attempt(ready[0], compute)
+        if self._errors:
+            raise self._errors[0]
+
+    def _attempt(self, node: Node, compute: RayCompute) -> None:
+        try:
+            self._recorder.begin_matrix(written_name(node.name))
+            with self.plan.blaming(node.name):
+                self._run_step(node, compute)
+        except BaseException as error:
+            self._outcomes[node.name] = self._outcomes[written_name(node.name)] = "failed"
+            if not isinstance(error, Exception):
+                raise
+            say(f"{node.name}: failed: {error}" if self._errors else f"{node.name}: failed")  # the first is raised
+            self._errors.append(error)
 
     def _run_step(self, node: Node, compute: RayCompute) -> None:
         start = time.monotonic()
         with lease(node.entry.folder / "lock", lambda: say(f"{node.name}: waiting for another run of this step")):
             if published := node.entry.published():
-                node.published, self.statuses[node.name] = published, "cached"
+                node.published = published
                 return
             step, placement = self.plan.prepare(node, compute)
-            written = self.plan.workflow.steps[node.name].model_dump(mode="json")
             config = {"kind": step.kind, "options": step.model_dump(mode="json"), "key": node.keyed}
-            with (
-                following(node.name, node.entry.events),
-                self._recording(node.entry, node.name, written, config) as record,
-            ):
+            with following(node.name, node.entry.events), self._recorder.step(node, config) as record:
                 output = node.entry.new_attempt()
                 metrics = step.run(Context(output, node.entry.work, record, compute, placement, self._shared(node)))
                 node.published = node.entry.publish(output, metrics, lmkiln=__version__, **config)
-                self.statuses[node.name], self.seconds[node.name] = "done", time.monotonic() - start
+                self._outcomes[node.name], self.seconds[node.name] = "done", time.monotonic() - start
                 record.emit("summary", values=metrics, output=output.url)
         say(f"{node.name}: done in {self.seconds[node.name]:.1f} s")
+
+    def _gather(self, matrix: Node) -> None:
+        self._recorder.begin_matrix(matrix.name)
+        with lease(matrix.entry.folder / "lock"):
+            output, metrics = matrix.entry.new_attempt(), self.plan.sweep(matrix.name).metrics
+            (output / TABLE).write_json(self.plan.table(matrix.name))
+            config = {"kind": matrix.step.kind, "options": matrix.step.model_dump(mode="json"), "key": matrix.keyed}
+            matrix.published = matrix.entry.publish(output, metrics, lmkiln=__version__, **config)
+        self._outcomes[matrix.name] = "done"
+        self._recorder.end_matrix(matrix.name)
+        self.plan.settle()
 
     def _shared(self, node: Node) -> Location:
         """The folder of all steps whose keys differ from this one's only in length."""
         keyed = {option: value for option, value in node.keyed.items() if option not in node.step.lengths}
         return self.plan.store.root / "shared" / f"{node.step.kind}-{digest(keyed)[:20]}"
-
-    @contextmanager
-    def _recording(
-        self, entry: Entry, name: str, params: Mapping[str, Any], config: Mapping[str, Any]
-    ) -> Iterator[EventLog]:
-        record = EventLog(entry.events)
-        record.emit(
-            "start",
-            id=uuid.uuid4().hex,
-            name=name,
-            experiment=self.plan.workflow.name,
-            parent=None if entry == self.plan.entry else self.plan.entry.path,
-            params=params,
-            config={**config, "lmkiln": __version__},
-        )
-        record.flush()
-        self.tracker.watch(entry)
-        try:
-            yield record
-        except BaseException as error:
-            status = "FAILED" if isinstance(error, Exception) else "KILLED"
-            record.emit("end", status=status, error=f"{type(error).__name__}: {error}")
-            raise
-        else:
-            record.emit("end", status="FINISHED")
-        finally:
-            record.flush()

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
 
+from lmkiln.orchestration.matrix import Gathering, written_name
 from lmkiln.orchestration.plan import Plan
+from lmkiln.orchestration.results import read_sample
 from lmkiln.orchestration.runner import Runner
 
 
@@ -23,32 +25,33 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     Console(markup=False, width=None if sys.stdout.isatty() else 200).print(table)
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.3f}"
-
-
 def _duration(seconds: float) -> str:
     return f"{seconds:.0f} s" if seconds < 100 else str(timedelta(seconds=round(seconds)))
 
 
 def show_results(runner: Runner, store_flag: str | None) -> None:
-    nodes, rows = runner.plan.nodes, []
-    for name, node in nodes.items():
-        metrics = node.published.metrics if node.published else {}
-        shown = ", ".join(f"{metric} {_number(metrics[metric])}" for metric in node.step.headline if metric in metrics)
-        rows.append(
-            [name, runner.statuses[name], _duration(runner.seconds[name]) if name in runner.seconds else "", shown]
-        )
+    plan, seconds = runner.plan, runner.seconds
+    rows = [
+        [name, status, _duration(seconds[name]) if name in seconds else "", plan.outcome(name)]
+        for name, status in runner.statuses.items()
+    ]
     print_table(["step", "status", "time", "result"], rows)
-    outputs = {name: node.published.output for name, node in nodes.items() if node.published}
+    for matrix in plan.matrices:
+        if rows := plan.by_setting(matrix):
+            print_table([matrix, "seeds", "mean ± standard deviation"], rows)
+    # A matrix that has a best member is told by that member, and any other by all of them.
+    ranked = {matrix for matrix in plan.matrices if plan.sweep(matrix).chosen}
+    told = [
+        name for name in plan.shown if name in ranked or not (name in plan.matrices or written_name(name) in ranked)
+    ]
+    outputs = {name: output for name in told if (output := plan.output(name))}
     for name, output in outputs.items():
-        if (output / "sample.txt").exists():
-            sample = " ".join((output / "sample.txt").read_bytes().decode().split())
-            print(f"\nSample from {name}: {''.join(filter(str.isprintable, sample))}")
+        if sample := read_sample(output):
+            print(f"\nSample from {name}: {sample}")
     print()
-    needed = {other for node in nodes.values() for other in node.needs}
+    needed = {other for name, node in plan.shown.items() if name not in plan.matrices for other in node.needs}
     for name, output in outputs.items():
-        if name not in needed or "model" in nodes[name].step.produces:
+        if name not in needed or "model" in plan.nodes[name].step.produces:
             print(f"Output of {name}: {output.url.removeprefix(f'{Path.cwd()}{os.sep}')}")
     print(f"Dashboard: lmkiln ui{f' --store {shlex.quote(store_flag)}' if store_flag else ''}")
 
@@ -57,14 +60,15 @@ def show_plan(plan: Plan) -> None:
     from rich.filesize import decimal
 
     rows = []
-    for name, node in plan.nodes.items():
+    nodes = {name: node for name, node in plan.nodes.items() if not isinstance(plan.workflow.steps[name], Gathering)}
+    for name, node in nodes.items():
         row = [name, node.step.kind, "cached" if node.published else "resume" if node.entry.work.exists() else "run"]
         if not node.published and (placement := node.placement) and (cost := node.estimate):
             row += [f"{placement.workers}{' GPU' * placement.gpu}", _duration(cost.seconds)]
             row += [decimal(int(cost.memory)), decimal(int(cost.disk)), cost.remark]
         rows.append(row)
     print_table(["step", "kind", "action", "workers", "time", "memory", "disk", ""], rows)
-    costs = [node.estimate for node in plan.nodes.values() if node.estimate and not node.published]
+    costs = [node.estimate for node in nodes.values() if node.estimate and not node.published]
     seconds, disk = sum(cost.seconds for cost in costs), sum(cost.disk for cost in costs)
     print(
         f"\nRoughly {_duration(seconds)} and {decimal(int(disk))} of disk in all."

@@ -16,10 +16,10 @@ from lmkiln.orchestration.cli.flags import add_flags, options_from
 from lmkiln.orchestration.cli.tables import show_plan, show_results
 from lmkiln.orchestration.cluster.compute import RayCompute
 from lmkiln.orchestration.kinds import KINDS
-from lmkiln.orchestration.plan import Plan
 from lmkiln.orchestration.recipes import RECIPES
 from lmkiln.orchestration.runner import Runner
 from lmkiln.orchestration.store import Store
+from lmkiln.orchestration.sweep import SweepingPlan
 from lmkiln.orchestration.workflow import Workflow, load_workflow
 
 
@@ -67,19 +67,29 @@ def run(parser: Parser) -> None:
 def single_step(parser: Parser) -> None:
     kind = parser.command
     add_flags(parser, KINDS[kind], parser.wants_help)
+    parser.add_argument(
+        "--matrix",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="OPTION=[A,B]",
+        help="Run the step with every combination of these values, such as seed=[0,1,2].",
+    )
     parser.add_store()
     parser.add_json()
     arguments = parser.read()
-    _execute(
-        load_workflow({"name": kind, "steps": {kind: {"kind": kind, **options_from(arguments, KINDS[kind])}}}),
-        arguments,
-    )
+    if unread := [axis for axis in arguments.matrix if "=" not in axis]:
+        raise InputError(f"--matrix: cannot read '{unread[0]}'; write OPTION=[A,B], with no spaces")
+    workflow = {"name": kind, "steps": {kind: {"kind": kind, **options_from(arguments, KINDS[kind])}}}
+    axes = [axis.partition("=") for axis in arguments.matrix]
+    overrides = [f"{kind}.matrix.{option.replace('-', '_')}={values}" for option, _, values in axes]
+    _execute(load_workflow(workflow, overrides), arguments)
 
 
 def plan(parser: Parser) -> None:
     workflow, arguments = _read_workflow(parser)
     store = Store.at(arguments.store)
-    planned = Plan(workflow, store, remember=store.root.exists())
+    planned = SweepingPlan(workflow, store, remember=store.root.exists())
     with _stdout_to_stderr(), RayCompute() as compute:
         planned.check(compute, estimate=True)
     due = workflow.schedule.next_after(datetime.now(UTC)) if workflow.schedule else None
@@ -90,7 +100,7 @@ def plan(parser: Parser) -> None:
         return
     steps = {
         name: {"status": "cached" if node.published else "pending", **(asdict(node.estimate) if node.estimate else {})}
-        for name, node in planned.nodes.items()
+        for name, node in planned.shown.items()
     }
     print(json.dumps({"steps": steps, **({"next_time": due.isoformat()} if due else {})}, ensure_ascii=False))
 

@@ -1,0 +1,101 @@
+"""Writes what the runner knows into the records of a workflow, its matrices and its steps."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from lmkiln import __version__
+from lmkiln.events import EventLog
+from lmkiln.orchestration.matrix import TABLE, written_name
+from lmkiln.orchestration.plan import Node
+from lmkiln.orchestration.results import Status
+from lmkiln.orchestration.store import Entry, lease
+from lmkiln.orchestration.sweep import SweepingPlan
+from lmkiln.orchestration.tracking.tracker import Tracker
+
+
+def _end(record: EventLog, error: BaseException | None) -> None:
+    if error:
+        status = "FAILED" if isinstance(error, Exception) else "KILLED"
+        record.emit("end", status=status, error=f"{type(error).__name__}: {error}")
+    else:
+        record.emit("end", status="FINISHED")
+    record.flush()
+
+
+class Recorder:
+    def __init__(self, plan: SweepingPlan, tracker: Tracker, status: Callable[[str], Status]) -> None:
+        self.plan, self.tracker, self.status = plan, tracker, status
+        self._open_matrices: set[str] = set()
+
+    def _begin(self, record: EventLog, entry: Entry, name: str, parent: Entry | None, **fields: Any) -> None:
+        fields["config"] = {**fields["config"], "lmkiln": __version__}
+        experiment = self.plan.workflow.name
+        record.emit("start", id=uuid.uuid4().hex, name=name, experiment=experiment, parent=parent and parent.path, **fields)
+        record.flush()
+        self.tracker.watch(entry)
+
+    def _headlines(self, names: Iterable[str]) -> dict[str, float]:
+        metrics = {name: self.plan.metrics(name) for name in names}
+        return {
+            f"{name}/{metric}": found[metric]
+            for name, found in metrics.items()
+            for metric in self.plan.headline(name)
+            if metric in found
+        }
+
+    @contextmanager
+    def workflow(self) -> Iterator[None]:
+        plan, record, failure = self.plan, EventLog(self.plan.entry.events), None
+        steps = {name: node.entry.path for name, node in plan.shown.items()}
+        written = [name for name in steps if name == written_name(name)]
+        self._begin(record, plan.entry, plan.workflow.name, None, params=steps, config={"steps": steps})
+        try:
+            yield
+        except BaseException as error:
+            failure = error
+            raise
+        finally:
+            for name in list(self._open_matrices):
+                self.end_matrix(name, failure)
+            record.emit("summary", values=self._headlines(written))
+            _end(record, failure)
+
+    @contextmanager
+    def step(self, node: Node, config: Mapping[str, Any]) -> Iterator[EventLog]:
+        record, matrix = EventLog(node.entry.events), written_name(node.name)
+        parent = self.plan.entry if matrix == node.name else self.plan.nodes[matrix].entry
+        written = self.plan.workflow.steps[node.name].model_dump(mode="json")
+        self._begin(record, node.entry, node.name, parent, params=written, config=config)
+        try:
+            yield record
+        except BaseException as error:
+            _end(record, error)
+            raise
+        _end(record, None)
+
+    def begin_matrix(self, name: str) -> None:
+        """Its lease is held only while writing: two runs that each held one while waiting for a member could hang."""
+        if name in self._open_matrices or name not in self.plan.matrices:
+            return
+        entry, settings = self.plan.nodes[name].entry, self.plan.matrices[name].settings
+        axes: dict[str, list[Any]] = {}
+        for axis, value in (item for setting in settings.values() for item in setting.items()):
+            if value not in axes.setdefault(axis, []):
+                axes[axis].append(value)
+        with lease(entry.folder / "lock"):
+            record = EventLog(entry.events)
+            self._begin(record, entry, name, self.plan.entry, params=axes, config={"members": settings})
+        self._open_matrices.add(name)
+
+    def end_matrix(self, name: str, error: BaseException | None = None) -> None:
+        self._open_matrices.discard(name)
+        node = self.plan.nodes[name]
+        with lease(node.entry.folder / "lock"):
+            record = EventLog(node.entry.events)
+            if node.published:
+                record.artifact(node.published.output / TABLE)
+                record.emit("summary", values=node.published.metrics)
+            _end(record, error)
+        self.tracker.watch(node.entry)  # another run may have ended the record in the meantime
