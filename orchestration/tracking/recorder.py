@@ -32,7 +32,9 @@ class Recorder:
     def _begin(self, record: EventLog, entry: Entry, name: str, parent: Entry | None, **fields: Any) -> None:
         fields["config"] = {**fields["config"], "lmkiln": __version__}
         experiment = self.plan.workflow.name
-        record.emit("start", id=uuid.uuid4().hex, name=name, experiment=experiment, parent=parent and parent.path, **fields)
+        record.emit(
+            "start", id=uuid.uuid4().hex, name=name, experiment=experiment, parent=parent and parent.path, **fields
+        )
         record.flush()
         self.tracker.watch(entry)
 

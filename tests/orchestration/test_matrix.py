@@ -86,7 +86,7 @@ def test_references_to_one_matrix_are_paired_and_a_steps_own_values_multiply_the
         (BASE % "matrix: {kind: [corpus]}", "base.kind: unknown option"),
         (BASE % "matrix: {learning_rate: [1e-3, 0.001]}", "would give the same result"),
         (BASE % "matrix: {workers: [1, 2]}", r"base\[workers=1\] and base\[workers=2\] would give the same result"),
-        (BASE % f"matrix: {dict.fromkeys('abcdefgh', list(range(99)))}", "at most 256"),
+        (BASE % f"matrix: {dict(zip('abcdefgh', 8 * [list(range(99))], strict=True))}", "at most 256"),
         (SEEDS + TUNE % f"model: each:base, matrix: {{seed: {list(range(200))}}}", "tune: .*at most 256"),
         (BASE % "seed: 1" + TUNE % "model: each:base", "each:base needs a step with a matrix; write step:base"),
         (SEEDS + TUNE % "model: each:bsae", r"did you mean 'base'\?"),
@@ -150,9 +150,10 @@ def test_a_new_value_runs_only_its_members_and_what_follows_only_for_a_new_winne
     def members(epochs):
         return {f"tune[epochs={epochs},seed={seed}]" for seed in (0, 1)}
 
-    assert done(first := run([1])) == set(first) == {*members(1), "tune", "hub"}
-    assert done(run([1, 5])) == {*members(5), "tune"}
-    assert done(steps := run([1, 5, 2])) == {*members(2), "tune", "hub"}
+    first, worse, steps = run([1]), run([1, 5]), run([1, 5, 2])
+    assert done(first) == set(first) == {*members(1), "tune", "hub"}
+    assert done(worse) == {*members(5), "tune"}
+    assert done(steps) == {*members(2), "tune", "hub"}
     assert {tuple(step) for step in steps.values()} == {("status", "output", "run_id", "metrics")}
     assert steps["tune"]["output"] == steps["tune[epochs=2,seed=1]"]["output"]
     assert steps["tune"]["metrics"] == pytest.approx({"accuracy": 0.805, "accuracy_std": statistics.stdev([0, 0.01])})
@@ -168,8 +169,8 @@ def test_a_failed_member_stops_only_what_needs_the_best(sweep):
     with pytest.raises(TrainingError, match="diverged"):
         runner.run()
     assert runner.statuses == {
-        **{"tune[epochs=9]": "failed", "tune[epochs=2]": "done", "tune": "failed", "hub": "skipped"},
-        **{"all[tune.epochs=9]": "skipped", "all[tune.epochs=2]": "done", "all": "skipped"},
+        "tune[epochs=9]": "failed", "tune[epochs=2]": "done", "tune": "failed", "hub": "skipped",
+        "all[tune.epochs=9]": "skipped", "all[tune.epochs=2]": "done", "all": "skipped",
     }
 
 
@@ -209,4 +210,3 @@ def test_a_single_step_takes_a_matrix_and_shows_each_setting(bert, capfd):
         ["learning_rate=0.003", "2"],
     ]
     assert shown.count("Output of") == 1
-    print(shown)
