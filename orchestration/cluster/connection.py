@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import site
+import socket
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -38,6 +39,33 @@ def enter_worker() -> None:
     """Give a worker back the user's home, with its caches and credentials."""
     if _USERS_HOME in os.environ:
         os.environ["HOME"] = os.environ[_USERS_HOME]
+
+
+@contextmanager
+def private_home() -> Iterator[dict[str, str]]:
+    """Variables to start Ray with. It asks cloud metadata addresses, opt-out or not, unless its home has this file."""
+    with tempfile.TemporaryDirectory(prefix="lmkiln-ray-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        yield {"HOME": home, _USERS_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def meeting_place() -> dict[str, str]:
+    """The variables that lead a group's other ranks to this one."""
+    import ray
+
+    address = ray.util.get_node_ip_address()
+    with socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+        return {"MASTER_ADDR": address, "MASTER_PORT": str(probe.getsockname()[1])}
+
+
+def use_node_interface() -> None:
+    """Gloo would go by the host's name, which often stands for a loopback address that other nodes cannot reach."""
+    import psutil
+    import ray
+
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(found.address == ray.util.get_node_ip_address() for found in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
 
 
 @contextmanager
@@ -89,18 +117,16 @@ def _own_instance() -> Iterator[None]:
         "RAY_TRAIN_METRICS_ENABLED": "0",
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     }
-    with tempfile.TemporaryDirectory(prefix="lmkiln-ray-") as home, variables(settings):
+    with private_home() as home, variables(settings):
         import ray
         from ray._private import ray_constants
 
         from lmkiln.orchestration.cluster.processes import Instance, children_deaf_to_sigterm
 
-        # Ray asks cloud metadata addresses, opt-out or not, unless this file is in its home.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         ray_constants.ENABLE_RAY_CLUSTER = False  # in case the user's program imported Ray before this
         instance = Instance()
         try:
-            with variables({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}), children_deaf_to_sigterm():
+            with variables(home), children_deaf_to_sigterm():
                 _init("local", num_cpus=local_cpus(), include_dashboard=False, object_store_memory=2**29)
             with instance.ending_with_the_driver():
                 yield

@@ -19,6 +19,14 @@ def children_deaf_to_sigterm() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
+def kill_with_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.Error):
+                process.kill()
+
+
 def _raylets() -> set[Any]:
     found = set()
     for child in psutil.Process().children():

@@ -1,0 +1,1 @@
+"""Running a workflow somewhere else: as a Ray job, through Slurm or through KubeRay."""
