@@ -3,7 +3,7 @@
     python -m benchmarks.estimates [SOURCE] [--cases MODEL:STEPS[:OPTION=VALUE,...] ...]
 
 Each run is a whole `lmkiln run` process on shards that are already built, MLflow included. Its memory is the peak of
-its largest process, and its disk what the step adds to `steps/` and `shared/`. The default cases take about five
+its largest process, and its disk what the step adds to the store. The default cases take about five
 minutes on one core.
 """
 
@@ -18,14 +18,14 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[2] / "shared/data/enwiki-text"
 CASES = [
-    "modern-gpt-tiny:250",
-    "modern-bert-tiny:400",
-    "modern-gpt-mini:40",
-    "modern-bert-mini:60",
-    "bert-mini:60",
-    "gpt2-tiny:120:precision=fp32",
+    "modern-gpt-tiny:220",
+    "modern-bert-tiny:320",
+    "modern-gpt-mini:35",
+    "modern-bert-mini:45",
+    "bert-mini:50",
+    "gpt2-tiny:80:precision=fp32",
     "gpt2-small:12:batch_size=4",
-    "modern-bert-small:16:batch_size=4",
+    "modern-bert-small:14:batch_size=4",
 ]
 
 
@@ -43,8 +43,7 @@ def lmkiln(folder, *arguments):
 
 
 def disk(folder):
-    files = (file for part in ("steps", "shared") for file in (folder / "store" / part).rglob("*"))
-    return sum(file.stat().st_size for file in files if file.is_file())
+    return sum(file.stat().st_size for file in (folder / "store").rglob("*") if file.is_file())
 
 
 def main():

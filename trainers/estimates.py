@@ -18,20 +18,24 @@ PROCESS_BYTES = 6e8
 
 
 class ProbedEstimate(Estimate):
-    """Takes its probe when its time or memory is read. Every run asks for the facts, and only `plan` for these."""
+    """Takes its probe when a cost is read. Every run asks for the facts, and only `plan` for the costs."""
 
-    _costs: Callable[[], tuple[float, float]]
+    _costs: Callable[[], Estimate]
 
-    def __init__(self, costs: Callable[[], tuple[float, float]], disk: float, facts: Metrics, remark: str) -> None:
-        vars(self).update(_costs=cache(costs), disk=disk, facts=facts, remark=remark)
+    def __init__(self, costs: Callable[[], Estimate], facts: Metrics, remark: str) -> None:
+        vars(self).update(_costs=cache(costs), facts=facts, remark=remark)
 
     @property
     def seconds(self) -> float:
-        return self._costs()[0]
+        return self._costs().seconds
 
     @property
     def memory(self) -> float:
-        return self._costs()[1]
+        return self._costs().memory
+
+    @property
+    def disk(self) -> float:
+        return self._costs().disk
 
 
 def device_of(placement: Placement) -> torch.device:
@@ -55,7 +59,7 @@ def can_probe(placement: Placement) -> bool:
 
 
 def start_up_seconds(placement: Placement) -> float:
-    return 4 if placement.workers == 1 and not placement.remote else 15
+    return 4.5 if placement.workers == 1 and not placement.remote else 15
 
 
 def estimate_training(

@@ -26,16 +26,16 @@ if TYPE_CHECKING:
     from lmkiln.trainers.pretrain.step import Pretrain
 
 # Fitted to real runs on a CPU; `python -m benchmarks.estimates` compares the result with new ones.
-_IN_THE_LOOP = 1.1  # an update against its parts alone, whose memory stays in the processor's cache
 _SECONDS_AROUND_AN_UPDATE = 0.003
 _COMPILE_SECONDS = 25
 _COMPILED_SHARE = 0.75  # of a block's time
-_COUNTED_TOKENS = 2**24
-_SECONDS_TO_COUNT = 1e-7  # for each token
-_SECONDS_TO_FACTORISE = 1e-9  # for each token and unit of width
-_FIT_STEPS, _FIT_ROWS = 60, 400
+_SCORING_SHARE_OF_BLOCK, _SCORING_SHARE_OF_OUTPUT = 0.3, 0.7  # of their time in training
+_COUNTED_TOKENS = 2**24  # for the head start
+_SECONDS_TO_COUNT, _BYTES_TO_COUNT = 7e-8, 33  # for each token
+_SECONDS_TO_FACTORISE = 6.6e-10  # for each token and unit of width
+_FIT_STEPS, _FIT_ROWS = 60, 750
 _WRITTEN_BYTES_PER_SECOND = 5e8
-_KEPT_CHECKPOINTS = 3
+_MOST_CHECKPOINTS = 3
 _ONE_LAYER = {"layers": 1, "vocab_size": 1, "max_length": 1}
 
 
@@ -52,13 +52,20 @@ class PretrainingCost:
     def estimate(self, expected: Metrics, remark: str) -> Estimate:
         """Refuses a model that cannot fit."""
         fitting_stages(self.options, self.architecture.parameters, room_of(self.placement))
-        return ProbedEstimate(self._costs, self._disk, expected, remark)
+        return ProbedEstimate(self._costs, expected, remark)
 
-    def _costs(self) -> tuple[float, float]:
+    def _costs(self) -> Estimate:
+        options, parameters = self.options, self.architecture.parameters
         if can_probe(self.placement):
-            return self._seconds(), self._memory()
-        seconds, memory = estimate_training(self.options, self.placement, self.architecture.parameters, self._flops)
-        return 60 * self.options.minutes if self.options.minutes else seconds, memory
+            seconds, memory, steps = self._seconds(), self._memory(), self._steps
+        else:
+            seconds, memory = estimate_training(options, self.placement, parameters, self._flops)
+            seconds, steps = 60 * options.minutes if options.minutes else seconds, self.budget.steps
+        every = options.checkpoint_every
+        saves = steps // every if isinstance(every, int) else seconds // every.total_seconds()
+        # Besides those, one from before the decay, the model itself and MLflow's copy of it.
+        checkpoints = 1 + min(_MOST_CHECKPOINTS, saves + self._validations(steps) - 1)
+        return Estimate(seconds, memory, checkpoints * self._checkpoint_bytes + 8 * parameters)
 
     @property
     def _flops(self) -> float:
@@ -77,8 +84,22 @@ class PretrainingCost:
         return 12 * self.architecture.parameters - 4 * self._muon_parameters
 
     @property
-    def _disk(self) -> float:
-        return 4 * self.architecture.parameters + _KEPT_CHECKPOINTS * self._checkpoint_bytes
+    def _counted_tokens(self) -> float:
+        has_head_start = not (self.options.continues or uses_adamw(self.family) or self.architecture.tied)
+        return min(self.facts.get("train_tokens", 0), _COUNTED_TOKENS) * has_head_start
+
+    @property
+    def _scored_tokens(self) -> float:
+        held_out = self.facts.get("valid_tokens", self.facts.get("train_tokens", 0) / 100)
+        return max(1, min(self.options.valid_tokens, held_out))
+
+    def _validations(self, steps: float) -> int:
+        return max(1, min(20, int(0.09 * steps * self.budget.batch_tokens / self._scored_tokens)))
+
+    @property
+    def _processors(self) -> int:
+        """Workers on this machine's CPUs share the one processor that the probe had to itself."""
+        return self.placement.workers if self.placement.gpu or self.placement.remote else 1
 
     @cached_property
     def _arrangement(self) -> Arrangement:
@@ -98,43 +119,45 @@ class PretrainingCost:
 
     @cached_property
     def _speeds(self) -> Speeds:
-        device, precision = self._settings.device, self._settings.precision
-        return Probe(
-            self.architecture, self._rows, self.budget.length, self._predicted_share, device, precision
-        ).speeds()
+        shape = self._rows, self.budget.length, self._predicted_share
+        return Probe(self.architecture, *shape, self._settings.device, self._settings.precision).speeds()
 
     def _memory(self) -> float:
         chosen, workers = self._arrangement, self.placement.workers
         layers = 1 if chosen.activation_checkpointing else self.architecture.layers
         activations = self._speeds.activation_bytes * self._rows * self.budget.length * (layers + 1)
         state = state_bytes(self.architecture.parameters, chosen.zero, workers, self.options.offload)
-        return workers * (PROCESS_BYTES + state + activations)
+        return workers * PROCESS_BYTES + max(workers * (state + activations), _BYTES_TO_COUNT * self._counted_tokens)
 
-    def _seconds(self) -> float:
-        options, budget, speeds, architecture = self.options, self.budget, self._speeds, self.architecture
-        # Workers on one machine's CPUs share the processor that the probe had to itself.
-        sharing = self.placement.workers if self.placement.gpu or self.placement.remote else 1
-        compiled = self._settings.compile
-        blocks = speeds.block * architecture.layers
-        trained = blocks * (4 / 3 if self._arrangement.activation_checkpointing else 1)
-        token = trained * (_COMPILED_SHARE if compiled else 1) + speeds.output * self._predicted_share
-        optimizer = speeds.adamw * (architecture.parameters - self._muon_parameters)
-        optimizer += speeds.muon * architecture.layers * bool(self._muon_parameters)
-        optimizer *= (1 if self._arrangement.zero else self.placement.workers) / sharing
-        update = _IN_THE_LOOP * (token * budget.batch_tokens / sharing + optimizer) + _SECONDS_AROUND_AN_UPDATE
-        training = 60 * options.minutes + 2 + 2 * update if options.minutes else budget.steps * update
-        scored = min(options.valid_tokens, self.facts.get("valid_tokens", self.facts.get("train_tokens", 0) / 100))
-        passes = max(1, min(20, int(0.09 * training / update * budget.batch_tokens / max(1, scored))))
-        validation = passes * scored * (blocks + speeds.output * min(1, self._predicted_share)) / 3 / sharing
-        saving = (passes + 1) * self._checkpoint_bytes / _WRITTEN_BYTES_PER_SECOND
-        before = start_up_seconds(self.placement) + self._head_start_seconds() + _COMPILE_SECONDS * compiled
-        return before + training + validation + saving
+    @property
+    def _update_seconds(self) -> float:
+        speeds, chosen, layers = self._speeds, self._arrangement, self.architecture.layers
+        block = speeds.block * (1 + _SCORING_SHARE_OF_BLOCK * chosen.activation_checkpointing)
+        block *= _COMPILED_SHARE if self._settings.compile else 1
+        batch = (block * layers + speeds.output * self._predicted_share) * self.budget.batch_tokens
+        optimizer = speeds.adamw * (self.architecture.parameters - self._muon_parameters)
+        optimizer += speeds.muon * layers * bool(self._muon_parameters)
+        optimizer *= 1 if chosen.zero else self.placement.workers  # without ZeRO, each worker does all of it
+        return (batch + optimizer) / self._processors + _SECONDS_AROUND_AN_UPDATE
+
+    @property
+    def _steps(self) -> float:
+        if not self.options.minutes:
+            return self.budget.steps
+        return max(1, 60 * self.options.minutes / self._update_seconds)
 
     def _head_start_seconds(self) -> float:
         architecture, speeds = self.architecture, self._speeds
-        if self.options.continues or uses_adamw(self.family) or architecture.tied:
-            return 0
-        tokens = min(self.facts.get("train_tokens", 0), _COUNTED_TOKENS)
-        counting = tokens * (_SECONDS_TO_COUNT + _SECONDS_TO_FACTORISE * architecture.width)
-        tables = 2 * architecture.vocab_size * architecture.width
-        return counting + architecture.causal * _FIT_STEPS * (_FIT_ROWS * speeds.output + tables * speeds.adamw)
+        counting = self._counted_tokens * (_SECONDS_TO_COUNT + _SECONDS_TO_FACTORISE * architecture.width)
+        fitting = _FIT_ROWS * speeds.output + 2 * architecture.vocab_size * architecture.width * speeds.adamw
+        return counting + _FIT_STEPS * fitting * bool(counting and architecture.causal)
+
+    def _seconds(self) -> float:
+        before = start_up_seconds(self.placement) + self._head_start_seconds()
+        before += _COMPILE_SECONDS * self._settings.compile
+        before += (2 + 2 * self._update_seconds) * bool(self.options.minutes)  # the run's own probe
+        scoring = _SCORING_SHARE_OF_BLOCK * self._speeds.block * self.architecture.layers
+        scoring += _SCORING_SHARE_OF_OUTPUT * self._speeds.output * (1 if self.architecture.causal else 0.15)
+        validation = self._scored_tokens * scoring / self._processors
+        saving = self._checkpoint_bytes / _WRITTEN_BYTES_PER_SECOND
+        return before + self._steps * self._update_seconds + self._validations(self._steps) * (validation + saving)
