@@ -3,12 +3,13 @@
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lmkiln.errors import InputError
+from lmkiln.events import Event, read_segments
 from lmkiln.orchestration.remote_lease import confirm, remote_lease
 from lmkiln.step import Metrics
 from lmkiln.storage import Location
@@ -38,6 +39,33 @@ def lease(lock: Location, on_wait: Callable[[], None] = lambda: None) -> Iterato
         held.release()
 
 
+class _Taken(Exception):
+    pass
+
+
+def _give_up() -> None:
+    raise _Taken
+
+
+@contextmanager
+def lease_if_free(lock: Location) -> Iterator[bool]:
+    """Like `lease`, but it does not wait, and says whether it holds the lock."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(lease(lock, _give_up))
+            held = True
+        except _Taken:
+            held = False
+        yield held
+
+
+def is_leased(lock: Location) -> bool:
+    if not lock.exists():
+        return False
+    with lease_if_free(lock) as held:
+        return not held
+
+
 @dataclass(frozen=True)
 class Published:
     output: Location
@@ -63,6 +91,23 @@ class Entry:
     def work(self) -> Location:
         return self.folder / "work"
 
+    @property
+    def stamp(self) -> Location:
+        """An empty file whose time says when a workflow last asked for this step."""
+        return self.store.stamps / self.folder.name
+
+    def note_use(self) -> None:
+        with suppress(OSError, InputError):  # a full or read-only store still gives what it has cached
+            self.stamp.write_bytes(b"", durable=False)
+
+    def latest_start(self) -> Event:
+        """The event that began the latest attempt, or an empty one."""
+        for number in reversed(range(len(self.events.children()))):
+            for event in reversed(next(read_segments(self.events, number), [])):
+                if event["kind"] == "start":
+                    return event
+        return {}
+
     def published(self) -> Published | None:
         """The winning attempt, if there is one and its files are all there."""
         if not (self.folder / "manifest.json").exists():
@@ -76,6 +121,7 @@ class Entry:
 
     def new_attempt(self) -> Location:
         """A fresh output folder. The caller holds the lease, so an attempt that was never published is dead."""
+        self.note_use()
         manifest = self.folder / "manifest.json"
         winner = manifest.read_json()["output"] if manifest.exists() else ""
         for child in self.folder.children():
@@ -124,13 +170,21 @@ class Store:
     def downloads(self) -> Location:
         return self.root / "downloads"
 
+    @property
+    def stamps(self) -> Location:
+        return self.root / "used"
+
     def entries(self) -> list[Entry]:
         groups = ("workflows", "steps")
         folders = [(group, child) for group in groups for child in (self.root / group).children()]
         return [Entry(self, f"{group}/{child.name}") for group, child in folders if not child.is_file()]
 
     def step(self, kind: str, key: str) -> Entry:
-        return Entry(self, f"steps/{kind}-{key[:20]}")
+        """Asking for a step counts as using it, so that `lmkiln store` keeps it even if it is cached."""
+        entry = Entry(self, f"steps/{kind}-{key[:20]}")
+        if entry.folder.exists():
+            entry.note_use()
+        return entry
 
     def workflow(self, key: str) -> Entry:
         return Entry(self, f"workflows/{key[:20]}")
