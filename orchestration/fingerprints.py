@@ -1,11 +1,11 @@
 """Hashes of file contents, remembered so that a large input is read once."""
 
 import json
-import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +41,9 @@ def _hash(file: Location) -> str:
 
 def _names(files: Sequence[Location]) -> list[str]:
     """The paths below the folder that the files have in common. A folder's name may be a class."""
-    shared = os.path.commonprefix([file.path for file in files]).rfind("/") + 1
-    return [file.path[shared:] for file in files]
+    paths = [file.path.split("/") for file in files]
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, zip(*(path[:-1] for path in paths), strict=False))))
+    return ["/".join(path[shared:]) for path in paths]
 
 
 def fingerprint(files: Sequence[Location], memo: Location, remember: bool) -> str:

@@ -13,31 +13,13 @@ Names = Mapping[str, Sequence[str]]
 
 OBVIOUS_NAMES = {
     "text": (
-        *(
-            "text",
-            "sentence",
-            "sentence1",
-            "premise",
-            "document",
-            "review",
-            "content",
-            "title",
-            "문장",
-            "본문",
-            "텍스트",
-        ),
-        *("text1", "texta", "sentencea", "question1", "문장1", "question", "comment", "commenttext", "내용", "리뷰"),
+        *("text", "sentence", "sentence1", "premise", "document", "review", "content", "title", "문장", "본문"),
+        *("텍스트", "text1", "texta", "sentencea", "question1", "문장1", "question", "comment", "commenttext"),
+        *("내용", "리뷰"),
     ),
     "text_pair": (
-        "textpair",
-        "sentence2",
-        "hypothesis",
-        "text2",
-        "textb",
-        "sentenceb",
-        "question2",
-        "문장2",
-        "question",
+        *("textpair", "sentence2", "hypothesis", "text2", "textb", "sentenceb", "question2", "문장2"),
+        *("question", "passage", "answer"),
     ),
     "label": (
         *("label", "labels.binarylabel", "labels", "goldlabel", "class", "category", "topic", "target", "sentiment"),
@@ -47,6 +29,7 @@ OBVIOUS_NAMES = {
 """For each role, the column names that need no `columns` option, the likeliest first."""
 
 _TITLE_ROWS = 10
+_TOTALS = ("total", "grand total", "sum", "합계", "총계")
 _NAME = re.compile(r"[^\W\d][\w-]*( [\w-]+)?")
 _ROWS_PER_LABEL = 3  # with this many, a label that occurs only in the first row is unlikely to be one
 
@@ -162,6 +145,8 @@ def select_rows(
         rows = [row for row in rows if row[1][-1] != header[-1] or [row[1][0].lstrip("\ufeff"), *row[1][1:]] != header]
     if "label" in required:
         rows = [row for row in rows if "".join(row[1]).strip()] if table.names else rows
+        if rows and layout.header and rows[-1][1][0].strip().casefold() in _TOTALS and "" in rows[-1][1]:
+            note(f"{table.place(rows.pop()[0])}: the row of totals is left out")
         if not rows:
             raise InputError(f"{table.file} has a header and no rows")
     if wide := _annotated_rows(table, layout, rows):

@@ -4,6 +4,7 @@ from typing import Any
 
 from lmkiln.data_pipeline.labelled.columns import OBVIOUS_NAMES, plain
 from lmkiln.data_pipeline.labelled.example import Example, Reading
+from lmkiln.data_pipeline.labelled.formats import trec
 from lmkiln.data_pipeline.labelled.table import Content
 from lmkiln.errors import InputError
 
@@ -14,7 +15,8 @@ def is_plain(content: Content, task: str, reading: Reading) -> bool:
         return False
     header = content.lines[0].split("\t") if content.lines else []
     has_header = len(header) > 1 and any(plain(name) in OBVIOUS_NAMES["text"] for name in header)
-    return not has_header and not (task == "tag" and "conll" in content.file.name.lower())
+    is_conll = task == "tag" and "conll" in content.file.name.lower()
+    return not (has_header or is_conll or (task == "classify" and trec.LINE.match(content.text)))
 
 
 def read_lines(content: Content, task: str, pairs: bool | None) -> list[tuple[Example, dict[str, Any]]]:

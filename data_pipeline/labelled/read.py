@@ -33,9 +33,22 @@ def read_examples(
 ) -> list[Example]:
     """`split` picks the level of a folder or archive that has several. `note` is told what was mended or left out."""
     tables = _tables(task, [Location.of(file) for file in files], reading, split, note)
-    examples = [example for table in tables for example in READERS[task](Request(table, reading, note))[0]]
+    examples = [example for table in tables for example in _examples(task, Request(table, reading, note))]
     if task == "classify" and any(isinstance(example.label, tuple) for example in examples):
         return [e if isinstance(e.label, tuple) else replace(e, label=(e.label,)) for e in examples]
+    return examples
+
+
+def _examples(task: str, request: Request) -> list[Example]:
+    examples, _ = READERS[task](request)
+    file = request.table.file
+    if request.table.remark:
+        request.note(f"{file}: {request.table.remark}")
+    # Published sets have a few empty texts, so only a column of them is taken for a mistake.
+    if empty := [example.place for example in examples if "" in example.texts]:
+        if len(empty) == len(examples) and task != "choice":
+            raise InputError(f"{empty[0]}: a text is empty in every row of {file}; check `columns`")
+        request.note(f"{len(empty)} examples have an empty text, the first at {empty[0]}")
     return examples
 
 
@@ -52,12 +65,12 @@ def read_inputs(
         content = replace(content, suffix=format or content.suffix)
     if content.suffix == "lines" or is_plain(content, task, reading):
         return read_lines(content, task, pairs)
-    found: list[tuple[Example, dict[str, Any]]] = []
-    for table in _unpacked(task, content, reading, None, lambda _: None):
-        if table.rows:
-            examples, selection = READERS[task](Request(table, reading, lambda _: None, False, pairs))
-            found += zip(examples, selection.whole_rows(), strict=True)
-    return found
+    table = _unpacked(task, content, reading, None, lambda _: None)
+    if not table.rows:
+        return []
+    pairs = pairs if task in ("classify", "regress") else None
+    examples, selection = READERS[task](Request(table, reading, lambda _: None, labelled=False, pairs=pairs))
+    return list(zip(examples, selection.whole_rows(), strict=True))
 
 
 def _tables(task: str, files: Sequence[Location], reading: Reading, split: Split, note: Note) -> Iterator[Table]:
@@ -69,23 +82,21 @@ def _tables(task: str, files: Sequence[Location], reading: Reading, split: Split
         yield table
         return
     for file in files:
-        yield from _unpacked(task, load(file), reading, split, note)
+        yield _unpacked(task, load(file), reading, split, note)
 
 
-def _unpacked(task: str, content: Content, reading: Reading, split: Split | None, note: Note) -> Iterator[Table]:
+def _unpacked(task: str, content: Content, reading: Reading, split: Split | None, note: Note) -> Table:
     if content.suffix not in folders.ARCHIVES:
-        yield as_table(content, task)
-        return
+        return as_table(content, task)
     members = folders.members(content)
     if table := _by_folder(task, list(members), members.__getitem__, reading, split, note):
-        yield table
-    elif len(members) == 1:
-        yield as_table(members.popitem()[1], task)
-    else:
+        return table
+    if len(members) != 1:
         raise InputError(
             f"{content.file} holds neither one file nor, for `classify`, a folder of texts for each class; "
             "unpack it and name the files to read"
         )
+    return as_table(members.popitem()[1], task)
 
 
 def _by_folder(
@@ -98,7 +109,8 @@ def _by_folder(
 ) -> Table | None:
     """The documents with their folders' names, unless the files hold labels themselves."""
     documents = [file for file in files if folders.is_document(file)]
-    if task != "classify" or reading.columns or len({file.path.rpartition("/")[0] for file in documents}) < 2:
+    parents = {file.path.rpartition("/")[0] for file in documents}
+    if task != "classify" or reading.columns or len(parents) < 2 or 2 * len(documents) < len(files):
         return None
     if _is_labelled(load(documents[len(documents) // 2])) or not (classes := folders.classes(files, split, note)):
         return None

@@ -57,6 +57,8 @@ class Table:
     places: Mapping[int, str] = field(default_factory=dict)
     """Where each row is, if its number is not a line's."""
     separator: str = ""
+    remark: str = ""
+    """What the user should know about how the file was read."""
 
     def place(self, number: int) -> str:
         return self.places.get(number) or f"{self.file}:{number}"
@@ -81,9 +83,17 @@ def from_records(file: Location, numbered: Iterable[tuple[int, Any]], unit: str 
         for key in {key: None for value in values if isinstance(value, dict) for key in value}:
             columns.setdefault(f"{name}.{key}", [v.get(key) if isinstance(v, dict) else None for v in values])
     nested = [n for n, values in enumerate(columns.values()) if {list, tuple, dict} & set(map(type, values))]
-    cells = zip(*(map(cell_text, values) for values in columns.values()), strict=True)
-    rows = list(zip(records, map(list, cells), strict=False))
-    return Table(file, rows, list(columns), frozenset(nested), records, places)
+    texts = dict(map(_text_column, columns, columns.values()))
+    rows = list(zip(records, map(list, zip(*texts.values(), strict=True)), strict=False))
+    return Table(file, rows, list(texts), frozenset(nested), records, places)
+
+
+def _text_column(name: str, values: Sequence[Any]) -> tuple[str, list[str]]:
+    """A column of other bytes, such as images, is no fault until a role needs it. Its name then tells why."""
+    try:
+        return name, list(map(cell_text, values))
+    except UnicodeDecodeError:
+        return f"{name} (not UTF-8)", [""] * len(values)
 
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
@@ -93,7 +103,7 @@ def cell_text(value: Any) -> str:
     if value is None or value != value:  # pandas writes NaN for a missing value
         return ""
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        return value.decode()
     text = _as_json(value) if isinstance(value, list | tuple | dict) else str(value)
     # JSON can hold half a character, as when a post was cut inside an emoji, and no tokenizer takes one.
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -6,6 +6,7 @@ A row of the table is a sentence. Its cells are the file's columns, as lists, an
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import NamedTuple
 
 from lmkiln.data_pipeline.labelled.table import Content, Table, cell_text
@@ -15,7 +16,7 @@ _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "de
 _KLUE_DP = ["index", "word_form", "lemma", "pos", "head", "deprel"]
 _HEADER = re.compile(r"\s*(tokens?|words?|text|sentence)[ \t](.*[ \t])?(\w+_)?(tags?|labels?|ner|pos)\s*", re.I)
 _TABLE_ROW = re.compile(r"""(^|\t)"?\[["']|^[^\t]*\S \S[^\t]*\t[^\t]*\S \S""")
-_NO_WORD = re.compile(r"\d+[-.]\d+")
+_SENTENCE_NAMES = ("text", "sentence", "tokens", "words", "문장")
 _SPACES = re.compile(" +")
 
 
@@ -28,29 +29,38 @@ class _Sentence(NamedTuple):
 def read(content: Content) -> Table | None:
     if content.suffix == "csv" or _is_table(content.lines):
         return None
-    sentences = list(_sentences(content.lines))
+    sentences = list(_sentences(content.lines, content.suffix == "conllu"))
     if not sentences:
         return Table(content.file, [])
     tabs = 2 * sum("\t" in sentence.lines[0][1].strip(" ") for sentence in sentences) >= len(sentences)
     blocks = [[(number, _cells(line, tabs)) for number, line in sentence.lines] for sentence in sentences]
     width = Counter(len(cells) for block in blocks for _, cells in block).most_common(1)[0][0]
-    numbered = width > 2 and all(re.match(r"[01]\b", block[0][1][0]) for block in blocks)
+    numbered = width > 2 and all(cells[0][:1].isdigit() for block in blocks for _, cells in block)
+    extras = {
+        "text": [sentence.text for sentence in sentences],
+        "document": [f"{content.file} {sentence.document}" if sentence.document else "" for sentence in sentences],
+    }
+    extras = {name: values for name, values in extras.items() if any(values)}
     rows = []
-    for sentence, block in zip(sentences, blocks, strict=True):
-        # Where the columns are numbered, a `#` starts no token.
-        block = [row for row in block if not (numbered and (_NO_WORD.fullmatch(row[1][0]) or row[1][0][:1] == "#"))]
-        for number, cells in block:
+    for block, *extra in zip(blocks, *extras.values(), strict=True):
+        # CoNLL-U's ranges, such as 1-2, and its empty nodes, such as 2.1, are not words.
+        words = [(number, cells) for number, cells in block if not numbered or cells[0].isdigit()]
+        for number, cells in words:
             if len(cells) != width:
                 raise InputError(f"{content.file}:{number}: {len(cells)} columns where {width} are expected; mend it")
-        columns = map(cell_text, zip(*(cells for _, cells in block), strict=True))
-        document = f"{content.file} {sentence.document}" if sentence.document else ""
-        rows += [(block[0][0], [*columns, sentence.text, document])] if block else []
-    return Table(content.file, rows, [*_names(width, numbered), "text", "document"], frozenset(range(width)))
+        columns = map(cell_text, zip(*(cells for _, cells in words), strict=True))
+        rows.append((block[0][0], [*columns, *extra]))
+    return Table(content.file, rows, [*_names(width, numbered), *extras], frozenset(range(width)))
 
 
 def _is_table(lines: list[str]) -> bool:
-    """A TSV with a sentence in each row has a header, and lists or several words in its cells."""
-    return bool(lines) and "\t" in lines[0] and lines[0][0] != "#" and any(map(_TABLE_ROW.search, lines[1:3]))
+    """A TSV with a sentence in each row has lists or several words in its cells, or a header and no empty lines."""
+    if not lines or lines[0].startswith("#"):
+        return False
+    has_header = any(name.strip().lower() in _SENTENCE_NAMES for name in lines[0].split("\t"))
+    if has_header and all(map(str.strip, dropwhile(lambda line: not line.strip(), reversed(lines)))):
+        return True
+    return "\t" in lines[0] and any(map(_TABLE_ROW.search, lines[1:3]))
 
 
 def _cells(line: str, tabs: bool) -> list[str]:
@@ -66,7 +76,7 @@ def _names(width: int, numbered: bool) -> list[str]:
     return names
 
 
-def _sentences(lines: list[str]) -> Iterator[_Sentence]:
+def _sentences(lines: list[str], is_conllu: bool) -> Iterator[_Sentence]:
     found: list[tuple[int, str]] = []
     text, document = "", 0
     for number, line in enumerate([*lines, ""], 1):
@@ -77,7 +87,7 @@ def _sentences(lines: list[str]) -> Iterator[_Sentence]:
                 yield _Sentence(found, text, document)
                 found, text = [], ""
             document += starts_document
-        elif not found and _is_comment(line):
+        elif line[0] == "#" and (is_conllu or (not found and _is_comment(line))):
             text = line.partition("=")[2].strip() if line.startswith("# text =") else text
         elif not (number == 1 and _HEADER.fullmatch(line)):
             found.append((number, line))

@@ -1,7 +1,8 @@
 """Parquet."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from lmkiln.data_pipeline.labelled.table import Content, Table, from_records
@@ -15,8 +16,25 @@ def read(content: Content) -> Table | None:
     import pyarrow
 
     with parquet_file(pyarrow.BufferReader(content.data), content.file) as parquet:
-        records = parquet.read().to_pylist()
+        table = parquet.read()
+    records = table.to_pylist()
+    for column, names in _tag_names(table.schema).items():
+        for record in records:
+            record[column] = [names.get(number, number) for number in record[column] or ()]
     return from_records(content.file, enumerate(records, 1), "row")
+
+
+def _tag_names(schema: Any) -> dict[str, dict[int, str]]:
+    """The `datasets` library stores lists of tags as numbers, and without their names no entity can be found."""
+    found = {}
+    with suppress(KeyError, TypeError, ValueError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for column in set(schema.names) & set(features):
+            feature = features[column]
+            with suppress(KeyError, TypeError):
+                item = feature[0] if isinstance(feature, list) else feature["feature"]
+                found[column] = dict(enumerate(item["names"]))
+    return found
 
 
 @contextmanager

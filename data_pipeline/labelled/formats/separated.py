@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -22,11 +23,13 @@ csv.field_size_limit(2**27)
 class Dialect(NamedTuple):
     separator: str
     unquote: bool = False
-    """Whether a TSV's cells are in quotes."""
+    """Whether some of a TSV's cells are in quotes."""
+    escapes: bool = False
+    """Whether those quotes hold tabs or line breaks."""
 
 
 def read(content: Content) -> Table:
-    if "\0" in content.text[:_SAMPLE_CHARACTERS]:
+    if "\0" in content.text[:4]:
         raise InputError(
             f"{content.file} is not {content.encoding} text; give a table, or set `encoding`, as to utf-16"
         )
@@ -35,8 +38,10 @@ def read(content: Content) -> Table:
     return Table(content.file, list(rows), separator=dialect.separator)
 
 
-def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
-    if separator == "\t":  # a quote is text: one that is never closed must not swallow the rows after it
+def _reader(lines: Iterable[str], separator: str, strict: bool, escapes: bool = False) -> Any:
+    if (
+        separator == "\t" and not escapes
+    ):  # a quote is text: one that is never closed must not swallow the rows after it
         return csv.reader(lines, delimiter=separator, quoting=csv.QUOTE_NONE)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
@@ -59,6 +64,19 @@ def _quotes_cells(tsv: str) -> bool:
     return all(map(_QUOTED.fullmatch, cells)) and (tsv.startswith('"') or any('""' in cell for cell in cells))
 
 
+def _quotes_escape(tsv: str) -> bool:
+    """Whether the rows of a TSV are ragged as they stand, and even once its quotes are heeded."""
+    lines = io.StringIO(tsv, newline="").readlines()
+    if '"' not in tsv or len({line.count("\t") for line in lines if "\t" in line or '"' in line}) < 2:
+        return False
+    widths: list[int] = []
+    reader = _reader(lines, "\t", strict=True, escapes=True)
+    with suppress(csv.Error):
+        widths += (len(row) for row in reader if len(row) > 1)
+    # The sample may end inside a cell.
+    return reader.line_num == len(lines) and len(set(widths)) == 1 < len(widths)
+
+
 def _unquoted(cell: str) -> str:
     return quoted[1].replace('""', '"') if (quoted := _QUOTED.fullmatch(cell)) else cell
 
@@ -68,12 +86,18 @@ def find_dialect(sample: str, suffix: str) -> Dialect:
     if len(sample) > _SAMPLE_CHARACTERS:
         sample = sample[: sample.rfind("\n", 0, _SAMPLE_CHARACTERS) + 1 or _SAMPLE_CHARACTERS]
     separator = max(_SEPARATORS, key=lambda candidate: _fit(sample, candidate, suffix))
-    return Dialect(separator, separator == "\t" and _quotes_cells(sample))
+    if separator != "\t":
+        return Dialect(separator)
+    return (
+        Dialect(separator, unquote=True)
+        if _quotes_cells(sample)
+        else Dialect(separator, escapes=_quotes_escape(sample))
+    )
 
 
 def separated_rows(lines: Iterable[str], dialect: Dialect, file: Location) -> Iterator[Row]:
     """The rows that are not empty."""
-    reader, line = _reader(lines, dialect.separator, strict=True), 1
+    reader, line = _reader(lines, dialect.separator, strict=True, escapes=dialect.escapes), 1
     try:
         for cells in reader:
             if "".join(cells).strip():

@@ -1,4 +1,4 @@
-"""Excel workbooks: the first visible sheet that holds anything."""
+"""Excel workbooks: the visible sheet with the most rows."""
 
 import io
 import re
@@ -22,12 +22,14 @@ def read(content: Content) -> Table | None:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which are not read
             book = openpyxl.load_workbook(io.BytesIO(content.data), read_only=True, data_only=True)
-            sheets = (_rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible")
-            return Table(content.file, next(filter(None, sheets), []))
+            sheets = {sheet.title: _rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
     except (BadZipFile, zlib.error, KeyError, OSError, SyntaxError, TypeError, ValueError) as error:
         raise InputError(
             f"{content.file} is not a whole workbook, or has a password ({error}); save it again, or save it as CSV"
         ) from None
+    title = max(sheets, key=lambda title: len(sheets[title]), default="")
+    remark = f"only the longest sheet, '{title}', is read" if sum(map(bool, sheets.values())) > 1 else ""
+    return Table(content.file, sheets.get(title, []), remark=remark)
 
 
 def _rows(sheet: Any) -> list[Row]:

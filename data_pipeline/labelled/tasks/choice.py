@@ -27,11 +27,10 @@ def read(request: Request) -> tuple[list[Example], Selection]:
     given = request.reading.columns.get("choices")
     columns = _find_choices(request) if given is None else given if isinstance(given, list) else [given]
     roles = {f"choices[{number}]": column for number, column in enumerate(columns)}
-    optional = ["text_pair", "stem"] if "text" not in request.reading.columns else list(request.columns("text_pair"))
+    optional = [*["text_pair"] * request.may_pair, "stem"]
     selection = request.select(_NAMES, ["text", *roles], optional, list(roles), **roles)
     choices = [_choices(record, list(roles)) for record in selection.records]
-    from_zero = len(roles) > 1 and bool(re.search(r"\D0$", selection.names[selection.layout.found["choices[0]"]]))
-    from_zero &= selection.has_header
+    from_zero = selection.has_header and bool(re.search(r"\D0$", selection.names[selection.layout.found["choices[0]"]]))
     labels = _labels(selection.records, choices, from_zero) if request.labelled else [None] * len(choices)
     examples = []
     for (place, values), found, label in zip(selection.records, choices, labels, strict=True):

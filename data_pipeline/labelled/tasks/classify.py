@@ -18,10 +18,7 @@ def read(request: Request) -> tuple[list[Example], Selection]:
 def select_texts(request: Request, obvious: Names, lists: Sequence[str] = ()) -> Selection:
     if request.pairs:
         return request.select(obvious, ["text", "text_pair"], (), lists)
-    # Whoever names the text's column, and no second one, wants single texts.
-    given = request.reading.columns
-    may_pair = "text_pair" in given or ("text" not in given and request.pairs is None)
-    return request.select(obvious, ["text"], ["text_pair"] * may_pair, lists)
+    return request.select(obvious, ["text"], ["text_pair"] * request.may_pair, lists)
 
 
 def with_labels(selection: Selection, labels: Sequence[Any] | None) -> list[Example]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from unicodedata import normalize
 
 from lmkiln.data_pipeline.labelled.columns import OBVIOUS_NAMES, Record, Selection
 from lmkiln.data_pipeline.labelled.example import Example
@@ -21,7 +22,7 @@ def read(request: Request) -> tuple[list[Example], Selection]:
 
 
 def _numbers(records: Sequence[Record]) -> list[float]:
-    cells = [values["label"].strip().replace("\N{MINUS SIGN}", "-") for _, values in records]
+    cells = [normalize("NFKC", values["label"]).strip().replace("\N{MINUS SIGN}", "-") for _, values in records]
     # 1,234 has a decimal comma only if another number in its column can have nothing else.
     decimal_comma = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
     numbers = []

@@ -20,7 +20,13 @@ class Request:
     pairs: bool | None = None
     """Whether the model takes pairs of texts, if that is known."""
 
-    def columns(self, *roles: str) -> dict[str, str | int]:
+    @property
+    def may_pair(self) -> bool:
+        """Whoever names the text's column, and no second one, wants single texts."""
+        given = self.reading.columns
+        return "text_pair" in given or ("text" not in given and self.pairs is None)
+
+    def _columns(self, *roles: str) -> dict[str, str | int]:
         """The user's columns for these roles, which take one each."""
         found: dict[str, str | int] = {}
         for role, column in self.reading.columns.items():
@@ -40,7 +46,7 @@ class Request:
     ) -> Selection:
         """The rows by role, with a label if one is wanted. `lists` are the roles whose cells may be lists."""
         required = [*required, *["label"] * self.labelled]
-        columns = self.columns(*required, *optional) | more
+        columns = self._columns(*required, *optional) | more
         return select_rows(self.table, columns, required, optional, obvious, lists, self.note)
 
 
