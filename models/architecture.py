@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 from lmkiln.config import Config
 
 Chance = Annotated[float, Field(ge=0, lt=1)]
-Roles = tuple[Literal["start", "end"], ...]
+Roles = tuple[Literal["start", "end", "delimiter", "extract"], ...]
 
 
 class Layout(Config):
@@ -61,6 +61,8 @@ class TransformerConfig(Config):
     """Blocks that start as the identity, BERT's and GPT-1's N(0, 0.02), or GPT-2's, smaller on the residual path."""
     pooling: Literal["first", "mean"] = "mean"
     """How an encoder sums up a sequence. A decoder takes the last token."""
+    pooler_activation: Literal["tanh", "relu"] = "tanh"
+    """Of the dense layer that a post-norm encoder puts on the pooled state."""
     layout: Layout | None = None
     """By default start and end markers; a decoder has the end marker on both sides."""
 

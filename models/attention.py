@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lmkiln.models.architecture import TransformerConfig
+from lmkiln.models.backbone import pick
 from lmkiln.models.dropout import Dropout
 
 # Up to this length, two matrix products beat torch's fused CPU kernel in bf16 (by 4x at length 128).
@@ -84,7 +85,14 @@ class Attention(nn.Module):
         self.key_norm = RMSNorm(head, config.norm_eps) if config.qk_norm else nn.Identity()
         self.dropout = Dropout(config.attention_dropout)
 
-    def forward(self, states: Tensor, angles: Angles | None, visible: Tensor | None, cache: KeyValues | None) -> Tensor:
+    def forward(
+        self,
+        states: Tensor,
+        angles: Angles | None,
+        visible: Tensor | None,
+        cache: KeyValues | None,
+        wanted: Tensor | None,
+    ) -> Tensor:
         heads = self.qkv(states).unflatten(-1, (sum(self.heads), -1))  # [rows, length, heads, head]
         query, key, value = heads.split(self.heads, 2)
         query, key = self.query_norm(query), self.key_norm(key)
@@ -94,7 +102,7 @@ class Attention(nn.Module):
         if cache:
             key, value = cache.extend(key, value)
         mixed = _attend(query, key, value, visible, self.causal, self.dropout)
-        result: Tensor = self.out(mixed.transpose(1, 2).flatten(2))
+        result: Tensor = self.out(pick(mixed.transpose(1, 2).flatten(2), wanted))
         return result
 
 

@@ -23,10 +23,16 @@ class Backbone(nn.Module):
     width: int
     max_length: int
     layout: Layout
+    causal: bool
 
     def pool(self, states: Tensor, sequences: Tensor, count: int) -> Tensor:
         """One state for each of `count` sequences: [count, width]."""
         raise NotImplementedError
+
+    def pooled(self, tokens: Tokens, count: int) -> Tensor:
+        """`pool` of the tokens' states, for a caller that needs no others."""
+        assert tokens.sequences is not None
+        return self.pool(self(tokens), tokens.sequences, count)
 
     def layer_groups(self) -> Sequence[Sequence[nn.Module]]:
         """Its modules from the input upwards, grouped for layer-wise learning rates."""
@@ -37,6 +43,11 @@ class Backbone(nn.Module):
 
     def checkpoint_activations(self) -> None:
         """Keep only each layer's input for the backward pass, and compute the rest again there."""
+
+
+def pick(states: Tensor, places: Tensor | None) -> Tensor:
+    """The states at places counted through all rows, [places, width]; with none given, all as they are."""
+    return states if places is None else states.flatten(0, 1).index_select(0, places)
 
 
 def mean_pool(states: Tensor, sequences: Tensor, count: int) -> Tensor:

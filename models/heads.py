@@ -29,11 +29,12 @@ class Pooler(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.dense = nn.Linear(config.width, config.width)
+        self.activation = nn.Tanh() if config.pooler_activation == "tanh" else nn.ReLU()
         self.dropout = Dropout(config.dropout)
         initialise_as_published(self)
 
     def forward(self, states: Tensor) -> Tensor:
-        result: Tensor = self.dropout(self.dense(states).tanh())
+        result: Tensor = self.dropout(self.activation(self.dense(states)))
         return result
 
 
@@ -42,3 +43,10 @@ def sequence_head(config: TransformerConfig, outputs: int) -> tuple[nn.Module, n
     scores = nn.Linear(config.width, outputs, bias=not config.causal)
     initialise_as_published(scores)
     return nn.Identity() if config.causal else Pooler(config) if config.post_norm else Transform(config), scores
+
+
+def token_head(config: TransformerConfig, outputs: int) -> tuple[nn.Module, nn.Linear]:
+    """Likewise from the state of each token."""
+    scores = nn.Linear(config.width, outputs)
+    initialise_as_published(scores)
+    return Dropout(config.dropout) if config.causal or config.post_norm else Transform(config), scores

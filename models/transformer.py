@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from lmkiln.models.architecture import TransformerConfig
 from lmkiln.models.attention import Angles, Attention, KeyValues, RMSNorm, rotary_angles, rounds_like_stock, visibility
-from lmkiln.models.backbone import Backbone, Tokens, mean_pool
+from lmkiln.models.backbone import Backbone, Tokens, mean_pool, pick
 from lmkiln.models.dropout import Dropout
 
 
@@ -77,12 +77,20 @@ class Block(nn.Module):
         for residual in (self.attention.out, self.ffn.out):
             residual.weight.detach().mul_(scale)
 
-    def forward(self, states: Tensor, angles: Angles | None, visible: Tensor | None, cache: KeyValues | None) -> Tensor:
+    def forward(
+        self,
+        states: Tensor,
+        angles: Angles | None,
+        visible: Tensor | None,
+        cache: KeyValues | None,
+        wanted: Tensor | None,
+    ) -> Tensor:
+        attended = states if self.post_norm else self.attention_norm(states)
+        states = pick(states, wanted) + self.dropout(self.attention(attended, angles, visible, cache, wanted))
         if self.post_norm:
-            states = self.attention_norm(states + self.dropout(self.attention(states, angles, visible, cache)))
+            states = self.attention_norm(states)
             result: Tensor = self.ffn_norm(states + self.dropout(self.ffn(states)))
         else:
-            states = states + self.dropout(self.attention(self.attention_norm(states), angles, visible, cache))
             result = states + self.dropout(self.ffn(self.ffn_norm(states)))
         return result
 
@@ -91,6 +99,7 @@ class Transformer(Backbone):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
         self.config, self.width, self.max_length, self.layout = config, config.width, config.max_length, config.framing
+        self.causal = config.causal
         self.embedding = nn.Embedding(config.vocab_size, config.width)
         self.positions = nn.Embedding(config.max_length, config.width) if config.positions == "learned" else None
         self.segments = nn.Embedding(config.segments, config.width) if config.segments else None
@@ -122,8 +131,11 @@ class Transformer(Backbone):
         theta = (reach and config.local_rope_theta) or config.rope_theta
         return rotary_angles(positions, config.head_size, theta) if config.positions == "rotary" else None
 
-    def forward(self, tokens: Tokens, caches: Sequence[KeyValues] | None = None) -> Tensor:
-        """With `caches`, `tokens.sequences` covers the cached tokens too."""
+    def forward(self, tokens: Tokens, caches: Sequence[KeyValues] | None = None, wanted: Tensor | None = None) -> Tensor:
+        """With `caches`, `tokens.sequences` covers the cached tokens too.
+
+        Given the `wanted` places, it returns only their states, and most of the last block is spared the others.
+        """
         ids, positions, sequences, _ = tokens
         seen = caches[0].length if caches else 0
         if positions is None:
@@ -135,7 +147,8 @@ class Transformer(Backbone):
         }
         states = self._embed(tokens, positions)
         for layer, block in enumerate(self.blocks):
-            arguments = (states, *views[reaches[layer]], caches[layer] if caches else None)
+            last = layer == len(self.blocks) - 1
+            arguments = (states, *views[reaches[layer]], caches[layer] if caches else None, wanted if last else None)
             if self._recompute and self.training:
                 # The check compares shapes, and ZeRO-3 empties a weight between its uses.
                 states = checkpoint(block, *arguments, use_reentrant=False, determinism_check="none")
@@ -144,17 +157,26 @@ class Transformer(Backbone):
         result: Tensor = self.norm(states)
         return result
 
-    def pool(self, states: Tensor, sequences: Tensor, count: int) -> Tensor:
+    def _pooled_places(self, sequences: Tensor, count: int) -> Tensor | None:
         if not self.config.causal and self.config.pooling == "mean":
-            return mean_pool(states, sequences, count)
+            return None
         # Only a decoder's last token has seen the whole sequence.
         slots, end = sequences.flatten() + 1, "amax" if self.config.causal else "amin"
         places = torch.arange(len(slots), device=slots.device)
-        chosen = slots.new_zeros(count + 1).scatter_reduce(0, slots, places, end, include_self=False)
-        return states.flatten(0, 1)[chosen[1:]]
+        return slots.new_zeros(count + 1).scatter_reduce(0, slots, places, end, include_self=False)[1:]
+
+    def pool(self, states: Tensor, sequences: Tensor, count: int) -> Tensor:
+        places = self._pooled_places(sequences, count)
+        return mean_pool(states, sequences, count) if places is None else pick(states, places)
+
+    def pooled(self, tokens: Tokens, count: int) -> Tensor:
+        assert tokens.sequences is not None
+        places = self._pooled_places(tokens.sequences, count)
+        return super().pooled(tokens, count) if places is None else self(tokens, wanted=places)
 
     def layer_groups(self) -> Sequence[Sequence[nn.Module]]:
-        return [[*self._tables(), self.embedding_norm], *([block] for block in self.blocks), [self.norm]]
+        *lower, top = self.blocks
+        return [[*self._tables(), self.embedding_norm], *([block] for block in lower), [top, self.norm]]
 
     def checkpoint_activations(self) -> None:
         self._recompute = True

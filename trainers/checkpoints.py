@@ -35,6 +35,7 @@ class Position:
     best_step: int = 0
     """A value of the cursor."""
     best_metrics: dict[str, float] = field(default_factory=dict)
+    validations_without_gain: int = 0
     rollbacks: int = 0
     watch: LossWatch = field(default_factory=LossWatch)
 

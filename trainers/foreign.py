@@ -8,11 +8,13 @@ import safetensors
 from torch import Tensor
 
 from lmkiln.data_pipeline.tokenization.existing import read_existing
+from lmkiln.data_pipeline.tokenization.markers import MARKERS, knowing_markers
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
 from lmkiln.models.architecture import Layout, TransformerConfig
 from lmkiln.models.stock.classes import STOCK_CLASSES
 from lmkiln.models.stock.configs import from_stock
+from lmkiln.models.stock.task_heads import task_of
 from lmkiln.models.stock.tensors import from_stock_tensors, plain_name, stock_names
 from lmkiln.storage import Location
 
@@ -30,7 +32,7 @@ def _read_object(file: Location) -> dict[str, Any]:
 def _decoder_layout(vocabulary: Vocabulary) -> Layout:
     """What its tokenizer puts around a pair, which for most decoders is nothing."""
     pair = vocabulary.tokenizer.encode("a", "a")
-    roles = {vocabulary.special[role]: role for role in ("start", "end")}
+    roles = {vocabulary.special[role]: role for role in ("start", "end", *MARKERS) if role in vocabulary.special}
     places: list[list[str]] = [[], [], []]
     place = 0
     for token, text in zip(pair.ids, pair.sequence_ids, strict=True):
@@ -53,7 +55,9 @@ class ForeignModel:
         except (InputError, TypeError, AttributeError, ZeroDivisionError) as error:
             raise InputError(f"{folder / CONFIG}: {error}") from None
         self.family: str = self._config["model_type"]
-        self._stock = STOCK_CLASSES[self.family]
+        stock_class = "".join(self._config.get("architectures") or [])
+        self._head = next((head for head in STOCK_CLASSES[self.family].heads if stock_class.endswith(head)), "")
+        self._stock = STOCK_CLASSES[self.family].with_head(self._head)
         self._stored: dict[str, Callable[[], Tensor]] = {}
         for file in self._weight_files():
             try:
@@ -85,7 +89,7 @@ class ForeignModel:
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        vocabulary = read_existing(self.folder)
+        vocabulary = knowing_markers(read_existing(self.folder))
         if vocabulary.size > self._architecture.vocab_size:
             raise InputError(
                 f"the tokenizer in {self.folder} has {vocabulary.size} tokens and the model only "
@@ -101,14 +105,8 @@ class ForeignModel:
 
     def objective(self) -> tuple[str, dict[str, Any]]:
         """The objective of its head, with that objective's options. Heads that we lack are left out."""
-        config = self._config
-        stock_class = "".join(config.get("architectures") or [])
-        labels = config.get("id2label") or {number: f"LABEL_{number}" for number in range(2)}
-        one_of_several = len(labels) > 1 and config.get("problem_type") in (None, "single_label_classification")
-        if stock_class.endswith("ForSequenceClassification") and one_of_several:
-            return "classify", {"labels": [str(labels[key]) for key in sorted(labels, key=int)], "pairs": None}
-        if stock_class.endswith("Classification"):
-            return "headless", {}
+        if self._head:
+            return task_of(self._head, self._config) if self._has("scores.weight") else ("headless", {})
         if self._architecture.causal:
             return "causal-lm" if self._architecture.tied or self._has("head.weight") else "headless", {}
         if self._has("transform.dense.weight") and "mask" in self.vocabulary.special:

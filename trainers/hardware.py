@@ -73,7 +73,7 @@ def device_memory(device: torch.device, workers_on_host: int) -> float:
 
 
 def resolve_settings(
-    options: TrainingStep, device: torch.device, architecture: TransformerConfig, length: int, worker_flops: float
+    options: TrainingStep, device: torch.device, architecture: TransformerConfig, length: int, worker_flops: float, usual_length: int = 0
 ) -> Settings:
     """`worker_flops` is the work in batches of one fixed shape, the only kind worth compiling for.
 
@@ -81,7 +81,7 @@ def resolve_settings(
     """
     hosts = from_all(socket.gethostname())
     memory = min(from_all(device_memory(device, hosts.count(socket.gethostname()))))
-    chosen = arrange(options, architecture, length, Room(len(hosts), device.type == "cuda", memory))
+    chosen = arrange(options, architecture, length, Room(len(hosts), device.type == "cuda", memory), usual_length)
     precision = min(from_all(fastest_precision(device)), key=list(DTYPES).index)
     repays = worker_flops >= _COMPILE_FROM_FLOPS[device.type] and chosen.zero < 3 and has_compiler()
     return Settings(

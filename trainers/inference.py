@@ -1,30 +1,44 @@
 """A stored model, ready for use. Each method takes one input or a list, and answers in kind and in order."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.errors import InputError
 from lmkiln.models.backbone import Tokens, mean_pool
+from lmkiln.models.products import OneDnnProducts
 from lmkiln.storage import Location
 from lmkiln.trainers.generation import Sampling, generate
 from lmkiln.trainers.language_models import CausalLM, MaskedLM
 from lmkiln.trainers.model_folder import Blueprint
 from lmkiln.trainers.objective import Batch
-from lmkiln.trainers.packing import Framed, frame, pack
-from lmkiln.trainers.tasks.task import Example, Task
+from lmkiln.trainers.packing import Framed, Framer, pack
+from lmkiln.trainers.tasks.task import Answer, Task
 
 Item = TypeVar("Item")
 _BATCH_SIZE = 64
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 32_768}  # on a CPU, a layer's states should stay in the cache
+_EXAMPLES_AT_ONCE = 8192
 _CANDIDATES = 5
 
 
 def _batches(items: Sequence[Item]) -> Iterator[Sequence[Item]]:
     return (items[start : start + _BATCH_SIZE] for start in range(0, len(items), _BATCH_SIZE))
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes)
+
+
+def _rows(inputs: Any) -> Iterable[Any]:
+    """Iterating over a pandas table would give its column names."""
+    rows: Iterable[Any] = inputs.to_dict("records") if hasattr(inputs, "columns") else inputs
+    return rows if _is_list(rows) else [rows]
 
 
 def _checked(texts: Iterable[Any]) -> list[str]:
@@ -54,28 +68,69 @@ class Model:
         self.module = self.blueprint.load(folder).to(self.device)
 
     @property
-    def takes_pairs(self) -> bool:
-        return isinstance(self.module, Task) and self.module.pairs is not False
+    def input_names(self) -> tuple[str, ...]:
+        """The parts of one input of `predict`."""
+        return self.module.input_names if isinstance(self.module, Task) else ("text",)
 
-    def predict(self, inputs: str | Sequence[str | Sequence[str]]) -> Any:
-        """A classifier's `{"label": ..., "score": ...}` for texts or pairs of texts.
+    def predict(self, inputs: Any) -> Any:
+        """A task's answer to a text, to a tuple of texts, or to a dict keyed by `input_names`.
 
         A masked LM answers `{"masks": [...]}`, with the likeliest `{"token": ..., "score": ...}` for each `[MASK]`.
         """
         task = self.module
-        one_pair = isinstance(task, Task) and task.pairs and isinstance(inputs, tuple) and len(inputs) == 2
-        if isinstance(inputs, str) or (one_pair and isinstance(inputs[0], str)):
-            return self.predict([cast("Sequence[str]", inputs)])[0]
+        several_parts = isinstance(inputs, tuple) and len(self.input_names) > 1 and len(inputs) > 1
+        if isinstance(inputs, str | Mapping) or (several_parts and isinstance(inputs[0], str)):
+            return self.predict([inputs])[0]
+        parts = [self._parts(given) for given in _rows(inputs)]
         if isinstance(task, MaskedLM):
-            return [answer for batch in _batches(_checked(inputs)) for answer in self._fill_masks(task, batch)]
-        if not isinstance(task, Task):
-            raise InputError(f"{self.folder} is a {task.name} model; fine-tune it before asking for predictions")
-        groups = (texts if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts] for texts in inputs)
-        features = task.encode([Example(tuple(_checked(texts))) for texts in groups])
-        return [output for batch in _batches(features) for output in task(task.collate(batch).to(self.device))]
+            texts = [" ".join(texts) for texts, _ in parts]
+            return [answer for batch in _batches(texts) for answer in self._fill_masks(task, batch)]
+        return self.answers([self.task.example_of(*found) for found in parts])
+
+    @property
+    def task(self) -> Task:
+        if not isinstance(self.module, Task):
+            name = self.module.name
+            raise InputError(f"{self.folder} is a {name} model; fine-tune it before asking for predictions")
+        return self.module
+
+    def _parts(self, given: Any) -> tuple[list[str], bool]:
+        """An input's texts, and whether they came as a list."""
+        if isinstance(given, Mapping):
+            if missing := [name for name in self.input_names if name not in given]:
+                raise InputError(f"an input has no '{missing[0]}'; give each one {' and '.join(self.input_names)}")
+            either = isinstance(self.module, Task) and self.module.pairs is None and "text_pair" in given
+            values = [given[name] for name in (*self.input_names, *["text_pair"] * either)]
+            given = values if len(values) > 1 else values[0]
+        if not _is_list(given):
+            return _checked([given]), False
+        return _checked(text for part in given for text in (part if _is_list(part) else [part])), True
+
+    def _by_size(self, sizes: Sequence[int]) -> Iterator[list[int]]:
+        """Batches of inputs that are alike in length, since attention costs the square of a row's width."""
+        batch: list[int] = []
+        tokens = 0
+        for number in sorted(range(len(sizes)), key=sizes.__getitem__):
+            if batch and tokens + sizes[number] > _BATCH_TOKENS[self.device.type]:
+                yield batch
+                batch, tokens = [], 0
+            batch.append(number)
+            tokens += sizes[number]
+        yield from [batch] * bool(batch)
+
+    @torch.no_grad()
+    def answers(self, examples: Sequence[Example]) -> list[Answer]:
+        task, answers = self.task, []
+        for first in range(0, len(examples), _EXAMPLES_AT_ONCE):
+            some = examples[first : first + _EXAMPLES_AT_ONCE]
+            features = task.encode(some)
+            batches = [[features[n] for n in batch] for batch in self._by_size([f.size for f in features])]
+            outputs = [output for batch in batches for output in task(task.collate(batch).to(self.device))]
+            answers += task.answers(some, [feature for batch in batches for feature in batch], outputs)
+        return answers
 
     def _pack(self, framed: Sequence[Framed]) -> Tokens:
-        return Batch(pack(framed, self.module.vocabulary.special["pad"]), {}, {}, 0).to(self.device).tokens
+        return Batch(pack(framed, self.module.vocabulary.special["pad"])[0], {}, {}, 0).to(self.device).tokens
 
     def _frame_with_masks(self, text: str) -> Framed:
         backbone, vocabulary = self.module.backbone, self.module.vocabulary
@@ -86,7 +141,7 @@ class Model:
         if len(parts) < 2:
             raise InputError(f"{text[:60]!r} is not a text with a [MASK]; add one, or fine-tune this model first")
         ids = [token for part in vocabulary.encode(parts) for token in (mask, *part)][1:]
-        framed = frame([ids], backbone, vocabulary)
+        framed = Framer(backbone, vocabulary)(ids)
         if framed.cut:
             raise InputError(f"a text has {len(ids)} tokens and the model takes {backbone.max_length}; shorten it")
         return framed
@@ -107,12 +162,16 @@ class Model:
         if isinstance(texts, str):
             return self.embed([texts]).squeeze(0)
         backbone, vocabulary = self.module.backbone, self.module.vocabulary
-        vectors = [torch.zeros(0, backbone.width)]
-        for batch in _batches(_checked(texts)):
-            tokens = self._pack([frame([ids], backbone, vocabulary) for ids in vocabulary.encode(batch)])
-            assert tokens.sequences is not None
-            vectors.append(mean_pool(backbone(tokens), tokens.sequences, len(batch)).cpu())
-        return torch.cat(vectors).numpy()
+        texts, frame = _checked(texts), Framer(backbone, vocabulary)
+        vectors = torch.empty(len(texts), backbone.width)
+        for first in range(0, len(texts), _EXAMPLES_AT_ONCE):
+            framed = [frame(ids) for ids in vocabulary.encode(texts[first : first + _EXAMPLES_AT_ONCE])]
+            for batch in self._by_size([len(sequence.ids) for sequence in framed]):
+                tokens = self._pack([framed[number] for number in batch])
+                assert tokens.sequences is not None
+                with torch.no_grad(), OneDnnProducts():
+                    vectors[first:][batch] = mean_pool(backbone(tokens), tokens.sequences, len(batch)).cpu()
+        return vectors.numpy()
 
     def generate(self, prompts: str | Sequence[str] = "", **sampling: Any) -> Any:
         """Each prompt with its continuation. Takes `max_tokens`, `temperature`, `top_k`, `top_p` and `seed`."""

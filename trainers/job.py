@@ -1,9 +1,12 @@
 """What the loop is asked to do. Jobs differ in objective, data, parameter groups and schedule, and nothing else."""
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
+
+from torch import Tensor
 
 from lmkiln.step import Metrics
 from lmkiln.trainers.hardware import Settings
@@ -25,6 +28,8 @@ class Validation:
     """When to validate, besides at the end."""
     full_precision: bool = False
     publish_best: bool = False
+    patience: float = math.inf
+    """Training stops after this many validations in a row that bring no gain."""
 
 
 @dataclass(frozen=True)
@@ -42,3 +47,6 @@ class Job:
     flops_per_token: float = 0
     initialise: Callable[[], None] = lambda: None
     """Costly work on the first weights. The first rank does it, unless the run starts from a checkpoint."""
+    to_stored: Callable[[dict[str, Tensor]], dict[str, Tensor]] = dict
+    """Turns the weights that are trained into those of the blueprint's model, where they are only a part of them."""
+    from_stored: Callable[[dict[str, Tensor]], dict[str, Tensor]] = dict

@@ -62,13 +62,17 @@ class Run:
 
     def _restore(self, checkpoint: Location) -> Position:
         position, weights, moments, counters = read_checkpoint(checkpoint)
-        self.stepper.engine.restore(weights, moments, counters)
+        self.stepper.engine.restore(self.job.from_stored(weights), moments, counters)
         return position
+
+    @property
+    def _out_of_patience(self) -> bool:
+        return self.position.validations_without_gain >= self.job.validation.patience
 
     def complete(self) -> Metrics:
         try:
             self.reporter.progress(self.position.step, self.job.steps)
-            while self.position.step < self.job.steps:
+            while self.position.step < self.job.steps and not self._out_of_patience:
                 if self.position.watch.spiking:
                     self._handle_spike()
                 self._train_step()
@@ -159,7 +163,9 @@ class Run:
         metrics = self.stepper.validate()
         self.reporter.metrics(metrics, position.cursor)
         sign = 1 if validation.higher_is_better else -1
-        if sign * metrics[validation.metric] >= sign * position.best_metrics.get(validation.metric, -sign * math.inf):
+        gain = sign * (metrics[validation.metric] - position.best_metrics.get(validation.metric, -sign * math.inf))
+        position.validations_without_gain = 0 if gain > 0 else position.validations_without_gain + 1
+        if gain >= 0:
             position.best_step, position.best_metrics = position.cursor, metrics
         return metrics
 
@@ -169,7 +175,7 @@ class Run:
         weights, state = self.stepper.engine.weights(), self.stepper.engine.state()
         if checkpoints:
             self.reporter.flush()  # a resume never replays these steps, so their events must be stored first
-            checkpoints.save(self.job.blueprint, self.position, weights, state)
+            checkpoints.save(self.job.blueprint, self.position, self.job.to_stored(weights), state)
         self.meter.add(checkpoint=time.perf_counter() - start)
 
     def _await_writes(self, block: bool = True) -> None:
@@ -179,7 +185,11 @@ class Run:
 
     def _publish(self) -> Metrics:
         position = self.position
-        metrics, weights = self._validate(), self.stepper.engine.weights()
+        if position.step < self.job.steps:
+            self.reporter.note(f"stopping at step {position.step}, since {self.job.validation.metric} no longer gains")
+        metrics = position.best_metrics if position.step < self.job.steps else self._validate()
+        weights = self.stepper.engine.weights()
+        weights = self.job.to_stored(weights) if self.leader else weights
         if not all(map(math.isfinite, metrics.values())):
             raise TrainingError(f"validation gave {metrics}, so the model was not saved; lower learning_rate")
         self._await_writes()

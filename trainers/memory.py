@@ -67,8 +67,13 @@ def fitting_stages(options: "TrainingStep", parameters: float, room: Room, activ
     return [zero for zero, need in needs.items() if need <= room.memory]
 
 
-def arrange(options: "TrainingStep", architecture: TransformerConfig, length: int, room: Room) -> Arrangement:
-    """The fastest arrangement that has room for a useful micro-batch, or else the one with the most room."""
+def arrange(
+    options: "TrainingStep", architecture: TransformerConfig, length: int, room: Room, usual_length: int = 0
+) -> Arrangement:
+    """The fastest arrangement that has room for a useful micro-batch, or else the one with the most room.
+
+    Where sequences differ in length, the longest decides what fits and the usual one what is fast.
+    """
     layers, given = architecture.layers, options.activation_checkpointing
     states, unfused = length * architecture.width, not room.gpu and architecture.attention_dropout > 0
     layer_bytes = _ACTIVATION_BYTES * states + _ATTENTION_BYTES * architecture.heads * length**2 * unfused
@@ -86,5 +91,5 @@ def arrange(options: "TrainingStep", architecture: TransformerConfig, length: in
     zero, recompute = max(sequences, key=lambda choice: min(enough, sequences[choice]))
     if sequences[zero, recompute] < 1:
         zero, recompute = max(stages, key=spare), given is not False
-    size = max(1, min(sequences[zero, recompute], _MOST_TOKENS[room.gpu] // length))
+    size = max(1, min(sequences[zero, recompute], _MOST_TOKENS[room.gpu] // (usual_length or length)))
     return Arrangement(zero, options.micro_batch_size or size, recompute)

@@ -3,7 +3,8 @@
 A folder that `transformers` wrote reads like one of ours.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -24,6 +25,8 @@ from lmkiln.trainers.objective import Headless, Objective
 from lmkiln.trainers.tasks.registry import TASKS
 
 WEIGHTS = "model.safetensors"
+EMBEDDING = "backbone.embedding.weight"
+_ONE_ROW_PER_TOKEN = (EMBEDDING, "head.weight", "head.bias")
 OBJECTIVES: dict[str, type[Objective]] = {**{kind.name: kind for kind in (CausalLM, MaskedLM, Headless)}, **TASKS}
 
 
@@ -58,6 +61,17 @@ def fill_weights(
         if stored is None or stored.shape != parameter.shape:
             raise InputError(f"the weights in {origin} have no {name} of shape {list(parameter.shape)}; restore them")
         parameter.detach().copy_(stored)
+
+
+def with_added_rows(name: str, tensor: Tensor, rows: int, added: Mapping[int, Sequence[int]]) -> Tensor:
+    """A stored weight for a larger vocabulary, in which each added token is the mean of some old ones."""
+    if not (added and name in _ONE_ROW_PER_TOKEN):
+        return tensor
+    grown = torch.zeros(rows, *tensor.shape[1:])
+    grown[: len(tensor)] = tensor
+    for token, pieces in added.items():
+        grown[token] = tensor[list(pieces)].float().mean(0)
+    return grown
 
 
 def load_weights(module: torch.nn.Module, folder: Location) -> None:
@@ -101,10 +115,12 @@ class Blueprint:
             tuple(stored["lineage"]),
         )
 
-    def build(self, seed: int = 0) -> Objective:
+    def build(self, seed: int = 0, blank_backbone: bool = False) -> Objective:
+        """A blank backbone is quicker to make, for a caller that will fill all of it."""
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
-            backbone = Transformer(self.architecture)
+            with _NoRandomWeights() if blank_backbone else nullcontext():
+                backbone = Transformer(self.architecture)
             return OBJECTIVES[self.objective](backbone, self.vocabulary, **self.objective_options)
 
     def load(self, folder: Location) -> Objective:

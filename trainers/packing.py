@@ -1,15 +1,19 @@
 """Lays sequences of different lengths side by side in rows, so that almost nothing is padding."""
 
+from bisect import bisect_left, insort
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.models.backbone import Backbone, Tokens
 
-_ROW_MULTIPLE = 16  # few distinct shapes keep the kernel caches warm
+_ROW_MULTIPLE = 8  # few distinct shapes keep the kernel caches warm
+_WIDTHS_TRIED = 6
+_WIDTH_THAT_DOUBLES_COST = 400  # through attention, which is quadratic in a row
 
 
 class Framed(NamedTuple):
@@ -19,40 +23,60 @@ class Framed(NamedTuple):
     cut: bool
 
 
-def frame(parts: Sequence[list[int]], backbone: Backbone, vocabulary: Vocabulary) -> Framed:
-    """One text or a pair with the backbone's special tokens, cut to fit."""
-    layout = backbone.layout
-    before, between, after = (
-        [vocabulary.special[role] for role in roles] for roles in (layout.before, layout.between, layout.after)
-    )
-    room = backbone.max_length - len(before) - len(after) - len(between) * (len(parts) - 1)
-    if len(parts) == 1:
-        opening, closing = [*before, *parts[0][:room], *after], []
-    else:
-        first = parts[0][: max(room // 2, room - len(parts[1]))]  # the longer text gives way first
-        opening, closing = [*before, *first, *between], [*parts[1][: room - len(first)], *after]
-    return Framed(opening + closing or [vocabulary.special["end"]], len(opening), sum(map(len, parts)) > room)
+class Framer:
+    """Puts a backbone's special tokens around one text or a pair."""
 
-
-def pack(framed: Sequence[Framed], pad: int) -> Tokens:
-    """Sequence n is marked n in the result's `sequences`."""
-    sequences = [sequence.ids for sequence in framed]
-    width = -(-max(map(len, sequences)) // _ROW_MULTIPLE) * _ROW_MULTIPLE
-    filled: list[int] = []
-    places = []
-    for number in sorted(range(len(sequences)), key=lambda number: -len(sequences[number])):
-        length = len(sequences[number])
-        row = next((row for row, used in enumerate(filled) if used + length <= width), len(filled))
-        if row == len(filled):
-            filled.append(0)
-        places.append((number, row, slice(filled[row], filled[row] + length)))
-        filled[row] += length
-    ids, positions, owners = (np.full((len(filled), width), value) for value in (pad, 0, -1))
-    for number, row, span in places:
-        ids[row, span], positions[row, span], owners[row, span] = (
-            sequences[number],
-            range(len(sequences[number])),
-            number,
+    def __init__(self, backbone: Backbone, vocabulary: Vocabulary, length: int | None = None) -> None:
+        layout, special = backbone.layout, vocabulary.special
+        self.before, self.between, self.after = (
+            [special[role] for role in roles] for roles in (layout.before, layout.between, layout.after)
         )
-    segments = (owners >= 0) & (positions >= np.array([sequence.second_from for sequence in framed])[owners])
-    return Tokens(*(torch.from_numpy(part).long() for part in (ids, positions, owners, segments)))
+        self.length, self._end = length or backbone.max_length, special["end"]
+
+    def room(self, texts: int) -> int:
+        return self.length - len(self.before) - len(self.after) - len(self.between) * (texts - 1)
+
+    def __call__(self, *parts: list[int]) -> Framed:
+        """What does not fit is cut off."""
+        room = self.room(len(parts))
+        if len(parts) == 1:
+            opening, closing = [*self.before, *parts[0][:room], *self.after], []
+        else:
+            first = parts[0][: max(room // 2, room - len(parts[1]))]  # the longer text gives way first
+            opening, closing = [*self.before, *first, *self.between], [*parts[1][: room - len(first)], *self.after]
+        return Framed(opening + closing or [self._end], len(opening), sum(map(len, parts)) > room)
+
+
+def windows(count: int, room: int, overlap: int) -> list[range]:
+    """Stretches of at most `room` tokens that cover `count`, each sharing `overlap` with the next."""
+    return [range(start, min(count, start + room)) for start in range(0, max(1, count - overlap), room - overlap)]
+
+
+def _best_fit(lengths: Sequence[int], width: int) -> tuple[int, int, list[int]]:
+    """The rows, their width, and where each sequence starts. The longest go first, each to the fullest row."""
+    gaps: list[tuple[int, int]] = []
+    starts = [0] * len(lengths)
+    for number in sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True):
+        fitting = bisect_left(gaps, (lengths[number], 0))
+        gap, row = gaps.pop(fitting) if fitting < len(gaps) else (width, len(gaps))
+        starts[number] = (row + 1) * width - gap
+        insort(gaps, (gap - lengths[number], row))
+    return len(gaps), width, starts
+
+
+def pack(framed: Sequence[Framed], pad: int) -> tuple[Tokens, NDArray[np.int64]]:
+    """The rows, in which sequence n is marked n, and where each sequence starts, counted through all rows."""
+    lengths = [len(sequence.ids) for sequence in framed]
+    narrowest = -(-max(lengths) // _ROW_MULTIPLE)
+    widths = range(narrowest, narrowest + _WIDTHS_TRIED * (stride := 1 + narrowest // 16), stride)
+    rows, width, starts = min(
+        (_best_fit(lengths, width * _ROW_MULTIPLE) for width in widths),
+        key=lambda fit: fit[0] * fit[1] * (_WIDTH_THAT_DOUBLES_COST + fit[1]),
+    )
+    owners = np.repeat(np.arange(len(framed)), lengths)
+    positions = np.arange(len(owners)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    segments = positions >= np.array([sequence.second_from for sequence in framed])[owners]
+    columns = np.repeat(np.array([[pad], [0], [-1], [0]]), rows * width, 1)
+    ids = [token for sequence in framed for token in sequence.ids]
+    columns[:, np.array(starts)[owners] + positions] = ids, positions, owners, segments
+    return Tokens(*torch.from_numpy(columns).view(4, rows, width)), np.array(starts)

@@ -70,6 +70,10 @@ class Stepper:
         pieces = (self._ahead.get(cursor) or self._load(cursor)).result()
         self._ahead = {cursor + 1: self._load(cursor + 1)}
         self.data_wait = time.perf_counter() - start
+        rates = [group.learning_rate * self.job.schedule(step, group.name) for group in self.groups]
+        for group, rate in zip(self.groups, rates, strict=True):
+            for parameter in group.parameters if any(rates) else ():
+                parameter.requires_grad_(rate > 0)  # the backward pass stops above the frozen layers
         parts, tokens = self._losses(pieces, step)
         loss = torch.zeros((), device=self.job.settings.device)
         for part in parts:
@@ -77,8 +81,7 @@ class Stepper:
             loss += part.detach()
         # The copy is complete once the engine has waited for the norm, so reading the loss costs no second wait.
         loss = loss.to("cpu", non_blocking=True)
-        norm = self.engine.step([group.learning_rate * self.job.schedule(step, group.name) for group in self.groups])
-        return loss, norm, tokens
+        return loss, self.engine.step(rates), tokens
 
     def loss(self, step: int, cursor: int) -> float:
         """The loss of a global batch, with no update."""

@@ -72,5 +72,9 @@ class Vocabulary:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
+    def encode_with_spans(self, texts: Sequence[str]) -> list[tuple[list[int], list[tuple[int, int]]]]:
+        """The ids, and the code points of the text that each stands for."""
+        return [(found.ids, found.offsets) for found in self.tokenizer.encode_batch(texts, add_special_tokens=False)]
+
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.tokenizer.decode(ids))

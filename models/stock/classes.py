@@ -27,6 +27,7 @@ class StockClass:
     prefix: str
     """Of the backbone's weights, in a model with a head."""
     weights: weight_maps.WeightMap
+    heads: Mapping[str, weight_maps.WeightMap]
     switches: Mapping[str, Any]
     """Our switches that the class fixes."""
     fields: Mapping[str, tuple[str, Any]]
@@ -38,6 +39,12 @@ class StockClass:
     """The matrices of its blocks are stored as [inputs, outputs]."""
     unused_positions: int = 0
     """Rows at the top of its position table that no token reads."""
+    head_prefixes: Mapping[str, str] = field(default_factory=dict)
+    """For the heads whose class has another `prefix`."""
+
+    def with_head(self, ending: str) -> "StockClass":
+        prefix = self.head_prefixes.get(ending, self.prefix)
+        return replace(self, prefix=prefix, weights={**self.weights, **self.heads.get(ending, {})})
 
 
 def _sizes(vocab_size: int, layers: int, width: int, heads: int, ffn_width: int, length: int) -> dict[str, Any]:
@@ -71,6 +78,7 @@ _BERT = StockClass(
     "ForMaskedLM",
     "bert",
     weight_maps.BERT,
+    weight_maps.BERT_HEADS,
     FAMILIES["bert"].switches,
     {
         **_sizes(30522, 12, 768, 12, 3072, 512),
@@ -88,6 +96,7 @@ _ROBERTA = replace(
     stem="Roberta",
     prefix="roberta",
     weights=weight_maps.ROBERTA,
+    heads=weight_maps.ROBERTA_HEADS,
     switches={**_BERT.switches, "layout": Layout(before=("start",), between=("end", "end"), after=("end",))},
     required={**_BERT.required, "pad_token_id": 1},  # positions are counted from one past it
     unused_positions=2,
@@ -97,11 +106,33 @@ STOCK_CLASSES = {
     "bert": _BERT,
     "roberta": _ROBERTA,
     "xlm-roberta": replace(_ROBERTA, stem="XLMRoberta"),
+    "distilbert": StockClass(
+        "DistilBert",
+        "ForMaskedLM",
+        "distilbert",
+        weight_maps.DISTILBERT,
+        weight_maps.BERT_HEADS,
+        {**_BERT.switches, "segments": 0, "pooler_activation": "relu"},
+        {
+            "vocab_size": ("vocab_size", 30522),
+            "n_layers": ("layers", 6),
+            "dim": ("width", 768),
+            "n_heads": ("heads", 12),
+            "hidden_dim": ("ffn_width", 3072),
+            "max_position_embeddings": ("max_length", 512),
+            "activation": ("activation", "gelu"),
+            "dropout": ("dropout", 0.1),
+            "attention_dropout": ("attention_dropout", 0.1),
+            "tie_word_embeddings": ("tied", True),
+        },
+        {},
+    ),
     "openai-gpt": StockClass(
         "OpenAIGPT",
         "LMHeadModel",
         "transformer",
         weight_maps.GPT1,
+        weight_maps.GPT1_HEADS,
         FAMILIES["gpt1"].switches,
         {**_gpt_fields(40478, 512), "afn": ("activation", "gelu")},
         {},
@@ -113,6 +144,7 @@ STOCK_CLASSES = {
         "LMHeadModel",
         "transformer",
         weight_maps.GPT2,
+        weight_maps.GPT2_HEADS,
         FAMILIES["gpt2"].switches,
         {**_gpt_fields(50257, 1024), "n_inner": ("ffn_width", None), "activation_function": ("activation", "gelu_new")},
         {"scale_attn_weights": True, "scale_attn_by_inverse_layer_idx": False, "add_cross_attention": False},
@@ -123,6 +155,7 @@ STOCK_CLASSES = {
         "ForMaskedLM",
         "model",
         weight_maps.MODERN_BERT,
+        weight_maps.MODERN_BERT_HEADS,
         {"causal": False, "embedding_norm": True},
         {
             **_sizes(50368, 22, 768, 12, 1152, 8192),
@@ -147,6 +180,7 @@ STOCK_CLASSES = {
         "ForCausalLM",
         "model",
         weight_maps.QWEN3,
+        weight_maps.QWEN3_HEADS,
         {"causal": True, "norm": "rms", "qk_norm": True},
         {
             **_sizes(151936, 32, 4096, 32, 22016, 32768),
@@ -158,6 +192,7 @@ STOCK_CLASSES = {
             "tie_word_embeddings": ("tied", False),
         },
         {"attention_bias": False, "use_sliding_window": False},
+        head_prefixes={weight_maps.SPAN: "transformer"},
     ),
 }
 

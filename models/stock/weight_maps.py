@@ -2,6 +2,14 @@
 
 WeightMap = dict[str, str]
 
+# How the names of the classes with a task's head end. Each head adds its own entries to the family's map.
+SEQUENCE, TOKEN, SPAN, CHOICE = (
+    "ForSequenceClassification",
+    "ForTokenClassification",
+    "ForQuestionAnswering",
+    "ForMultipleChoice",
+)
+
 _BERT_BACKBONE = {
     "backbone.embedding": "embeddings.word_embeddings",
     "backbone.positions": "embeddings.position_embeddings",
@@ -23,15 +31,31 @@ BERT = {
     "head": "cls.predictions.decoder",
     "pooler.dense": "bert.pooler.dense",
     "next_sentence": "cls.seq_relationship",
-    "scores": "classifier",
 }
+_CLASSES, _SPANS = {"scores": "classifier"}, {"scores": "qa_outputs"}
+BERT_HEADS = {SEQUENCE: _CLASSES, CHOICE: _CLASSES, TOKEN: _CLASSES, SPAN: _SPANS}
 ROBERTA = {
     **_BERT_BACKBONE,
     "transform.dense": "lm_head.dense",
     "transform.norm": "lm_head.layer_norm",
     "head": "lm_head.decoder",
-    "pooler.dense": "classifier.dense",
-    "scores": "classifier.out_proj",
+    "pooler.dense": "roberta.pooler.dense",
+}
+ROBERTA_HEADS = {**BERT_HEADS, SEQUENCE: {"pooler.dense": "classifier.dense", "scores": "classifier.out_proj"}}
+DISTILBERT = {
+    "backbone.embedding": "embeddings.word_embeddings",
+    "backbone.positions": "embeddings.position_embeddings",
+    "backbone.embedding_norm": "embeddings.LayerNorm",
+    "backbone.blocks.#.attention.qkv": " ".join(f"transformer.layer.#.attention.{part}_lin" for part in "qkv"),
+    "backbone.blocks.#.attention.out": "transformer.layer.#.attention.out_lin",
+    "backbone.blocks.#.attention_norm": "transformer.layer.#.sa_layer_norm",
+    "backbone.blocks.#.ffn.up": "transformer.layer.#.ffn.lin1",
+    "backbone.blocks.#.ffn.out": "transformer.layer.#.ffn.lin2",
+    "backbone.blocks.#.ffn_norm": "transformer.layer.#.output_layer_norm",
+    "transform.dense": "vocab_transform",
+    "transform.norm": "vocab_layer_norm",
+    "head": "vocab_projector",
+    "pooler.dense": "pre_classifier",
 }
 
 _GPT_BLOCKS_AND_HEADS = {
@@ -42,8 +66,10 @@ _GPT_BLOCKS_AND_HEADS = {
     "backbone.blocks.#.ffn.out": "h.#.mlp.c_proj",
     "backbone.blocks.#.ffn_norm": "h.#.ln_2",
     "head": "lm_head",
-    "scores": "score",
 }
+_SCORE = {"scores": "score"}
+GPT1_HEADS = {SEQUENCE: _SCORE}
+GPT2_HEADS = {SEQUENCE: _SCORE, TOKEN: _CLASSES, SPAN: _SPANS}
 GPT1 = {"backbone.embedding": "tokens_embed", "backbone.positions": "positions_embed", **_GPT_BLOCKS_AND_HEADS}
 GPT2 = {"backbone.embedding": "wte", "backbone.positions": "wpe", "backbone.norm": "ln_f", **_GPT_BLOCKS_AND_HEADS}
 
@@ -62,8 +88,8 @@ MODERN_BERT = {
     "head": "decoder",
     "pooler.dense": "head.dense",
     "pooler.norm": "head.norm",
-    "scores": "classifier",
 }
+MODERN_BERT_HEADS = {**BERT_HEADS, SPAN: _CLASSES}
 QWEN3 = {
     "backbone.embedding": "embed_tokens",
     "backbone.blocks.#.attention.qkv": " ".join(f"layers.#.self_attn.{part}_proj" for part in "qkv"),
@@ -76,8 +102,8 @@ QWEN3 = {
     "backbone.blocks.#.ffn_norm": "layers.#.post_attention_layernorm",
     "backbone.norm": "norm",
     "head": "lm_head",
-    "scores": "score",
 }
+QWEN3_HEADS = {**GPT2_HEADS, TOKEN: _SCORE}
 
 # A second name of one tensor. Files of tied models often hold only this one.
 TWINS = {"cls.predictions.decoder.bias": "cls.predictions.bias", "lm_head.decoder.bias": "lm_head.bias"}

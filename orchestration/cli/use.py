@@ -1,47 +1,95 @@
 """The commands that use a model."""
 
-import json
+import argparse
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import lmkiln
+from lmkiln.data_pipeline.files import decoded, format_suffix
+from lmkiln.data_pipeline.labelled.example import Example, Reading
+from lmkiln.data_pipeline.labelled.read import PIPED_FORMATS, read_inputs
 from lmkiln.errors import InputError
 from lmkiln.orchestration.cli.command import Parser
 from lmkiln.orchestration.cli.flags import add_flags, options_from
+from lmkiln.orchestration.cli.records import beside, write_records
+from lmkiln.orchestration.progress import say
+from lmkiln.orchestration.references import locate_files
+from lmkiln.storage import Location
 
 _MODEL_HELP = "A model's folder, or a reference such as hf:ORG/NAME."
+_DATA_SUFFIXES = ("txt", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "conll", "conllu")
+Row = Mapping[str, Any]
 
 
-def _input_lines() -> list[str]:
-    try:
-        return [line.decode("utf-8-sig").rstrip("\r\n") for line in sys.stdin.buffer]
-    except UnicodeDecodeError as error:
-        raise InputError(f"stdin is not UTF-8 at {error.object[:40]!r}; convert it, as with iconv") from None
-
-
-def _model_and_texts(parser: Parser) -> tuple[Any, list[str]]:
+def _arguments(parser: Parser) -> argparse.Namespace:
     parser.add_argument("model", help=_MODEL_HELP)
     parser.add_argument(
-        "texts", nargs="*", default=[], metavar="TEXT", help="By default, each line of stdin. A tab parts a pair."
+        "texts", nargs="*", default=[], metavar="TEXT", help="Texts, in which a tab parts a pair, or one file."
     )
+    parser.add_argument("--input", metavar="FILE", help="A file or glob of inputs. By default stdin.")
+    parser.add_argument("--input-format", choices=PIPED_FORMATS, help="Of stdin. [lines, or jsonl if it begins with {]")
+    parser.add_argument("--output", metavar="FILE", help="The file to write. By default stdout.")
+    parser.add_argument("--format", choices=("jsonl", "csv"), help="Of the output. [by its name, or jsonl]")
+    parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:NUMBER. [auto]")
+    add_flags(parser, Reading, parser.wants_help)
     arguments = parser.read()
-    return lmkiln.load(arguments.model), arguments.texts or _input_lines()
+    if arguments.input and arguments.texts:
+        parser.error("texts and --input cannot be given together")
+    lone = arguments.texts[0] if len(arguments.texts) == 1 and "--" not in parser.arguments else ""
+    if format_suffix(Location(f"/{lone}")) in _DATA_SUFFIXES and len(lone) < 255 and Path(lone).is_file():
+        arguments.input, arguments.texts = lone, []
+    arguments.files = locate_files(arguments.input) if arguments.input else []
+    arguments.output = Location.of(arguments.output) if arguments.output else None
+    if arguments.output and (arguments.output in arguments.files or arguments.output.info().type.name == "Directory"):
+        raise InputError(f"--output {arguments.output} is an input or a folder; name another file")
+    return arguments
 
 
-def _print_lines(records: Iterable[Any]) -> None:
-    for record in records:
-        print(json.dumps(record, ensure_ascii=False))
+def _read(arguments: argparse.Namespace, task: str, pairs: bool | None) -> list[tuple[Example, Row]]:
+    reading, given = Reading.parse(options_from(arguments, Reading)), arguments.input_format
+    if arguments.files:
+        return [found for file in arguments.files for found in read_inputs(task, file, reading, pairs, given)]
+    text = "".join(decoded([sys.stdin.buffer.read()], reading.encoding, Location("stdin")))
+    return list(read_inputs(task, text, reading, pairs, given or ("jsonl" if text.startswith('{"') else "lines")))
+
+
+def _write(arguments: argparse.Namespace, rows: Sequence[Row], answers: Sequence[Row]) -> None:
+    """Rows of a table come back beside their answers. So do bare texts in CSV, where a row must explain itself."""
+    as_csv = (arguments.format or (arguments.output and format_suffix(arguments.output))) == "csv"
+    echo = as_csv or any(set(row) - {"text", "text_pair"} for row in rows)
+    records = [beside(row, answer) for row, answer in zip(rows, answers, strict=True)] if echo else answers
+    write_records(records, as_csv, arguments.output)
+
+
+def _texts(arguments: argparse.Namespace) -> tuple[list[str], list[Row]]:
+    if arguments.texts:
+        return arguments.texts, [{"text": text} for text in arguments.texts]
+    found = _read(arguments, "classify", pairs=False)
+    return [example.texts[0] for example, _ in found], [row for _, row in found]
 
 
 def predict(parser: Parser) -> None:
-    model, texts = _model_and_texts(parser)
-    _print_lines(model.predict([text.split("\t", 1) for text in texts] if model.takes_pairs else texts))
+    arguments = _arguments(parser)
+    model = lmkiln.load(arguments.model, device=arguments.device)
+    if arguments.texts or model.module.name == "masked-lm":
+        texts, rows = _texts(arguments)
+        parted = len(model.input_names) > 1 or getattr(model.module, "pairs", False) is None
+        most_parts = -1 if "choices" in model.input_names else 1
+        answers = model.predict([text.split("\t", most_parts) for text in texts] if parted else texts)
+    else:
+        found = _read(arguments, model.task.name, model.task.pairs)
+        rows, answers = [row for _, row in found], model.answers([model.task.as_input(example) for example, _ in found])
+    _write(arguments, rows, answers)
+    if cut := sum("truncated" in answer for answer in answers):
+        say(f"{cut:,} of {len(answers):,} inputs were cut to fit in {model.task.frame.length} tokens")
 
 
 def embed(parser: Parser) -> None:
-    model, texts = _model_and_texts(parser)
-    _print_lines({"embedding": vector} for vector in model.embed(texts).tolist())
+    arguments = _arguments(parser)
+    model, (texts, rows) = lmkiln.load(arguments.model, device=arguments.device), _texts(arguments)
+    _write(arguments, rows, [{"embedding": vector} for vector in model.embed(texts).tolist()])
 
 
 def generate(parser: Parser) -> None:

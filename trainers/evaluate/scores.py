@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lmkiln.data_pipeline.labelled.read import read_examples
 from lmkiln.errors import InputError
 from lmkiln.events import Reporter
 from lmkiln.step import Context, Metrics
@@ -15,6 +17,7 @@ from lmkiln.trainers.evaluate.texts import read_pieces
 from lmkiln.trainers.inference import Model
 from lmkiln.trainers.language_models import CausalLM, LanguageModel, batch_of
 from lmkiln.trainers.objective import Batch
+from lmkiln.trainers.tasks.report import REPORT, write_report
 from lmkiln.trainers.tasks.task import Task
 
 Ids = NDArray[np.int64]
@@ -76,17 +79,20 @@ def _score_text(model: Model, module: LanguageModel, options: Evaluate, reporter
     }
 
 
-def _score_task(model: Model, task: Task, options: Evaluate) -> Metrics:
-    examples = task.read_all(options.data, options.columns, options.encoding)
+def _score_task(model: Model, task: Task, options: Evaluate, context: Context) -> Metrics:
+    split: Literal["train", "valid"] = "train" if options.split == "train" else "valid"
+    examples = read_examples(task.name, options.data, options, split, context.reporter.note)
     task.check(examples)
-    outputs = model.predict([example.texts for example in examples])
-    return {**task.score(examples, outputs), "examples": len(examples)}
+    answers = model.answers(examples)
+    write_report(task, examples, answers, context.output / REPORT, context.reporter)
+    cut = sum("truncated" in answer for answer in answers)
+    return {**task.score(examples, answers), "examples": len(examples), "truncated_examples": cut}
 
 
 def evaluate(options: Evaluate, context: Context) -> Metrics:
     model = Model(Location(options.model), options.device)
     if isinstance(model.module, Task):
-        metrics = _score_task(model, model.module, options)
+        metrics = _score_task(model, model.module, options, context)
     elif isinstance(model.module, LanguageModel):
         metrics = _score_text(model, model.module, options, context.reporter)
     else:

@@ -5,26 +5,22 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lmkiln.config import Encoding, Unkeyed
+from lmkiln.config import Unkeyed
+from lmkiln.data_pipeline.labelled.example import Reading
 from lmkiln.step import Context, Estimate, Files, Input, Metrics, Placement, Step
 from lmkiln.storage import Location
-from lmkiln.trainers.finetune.step import Columns
 
 
-class Evaluate(Step):
+class Evaluate(Step, Reading):
     """Score a fine-tuned model on labelled files, or a language model on any text."""
 
     kind = "evaluate"
-    headline = ("accuracy", "f1", "loss", "perplexity", "bits_per_byte")
+    headline = ("accuracy", "pearson", "f1", "exact_match", "loss", "perplexity", "bits_per_byte")
 
     model: Annotated[str, Input(("model",), foreign=True)]
     """The model or checkpoint to score."""
     data: Annotated[Files, Field(min_length=1), Input(as_files=("corpus", "shards"))]
     """Labelled files for a fine-tuned model. For a language model: text files, a corpus or shards."""
-    columns: Columns = Field(default_factory=dict)
-    """The column for each role, by name or 0-based number. A language model reads only `text`."""
-    encoding: Encoding = "utf-8"
-    """The encoding of the files."""
     split: Literal["valid", "train", "all"] = "valid"
     """The part of a corpus or of shards to score."""
     seq_len: Annotated[int | None, Field(ge=4)] = None

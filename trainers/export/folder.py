@@ -3,16 +3,23 @@
 from dataclasses import replace
 from typing import Any
 
-from tokenizers import Tokenizer, processors
+from tokenizers import Tokenizer, normalizers, processors
+from torch import Tensor
 
 from lmkiln.data_pipeline.tokenization.vocabulary import FILE
 from lmkiln.errors import InputError
 from lmkiln.models.stock.classes import STOCK_CLASSES, model_type_of
 from lmkiln.models.stock.configs import to_stock
+from lmkiln.models.stock.task_heads import head_of
 from lmkiln.models.stock.tensors import to_stock_tensors
 from lmkiln.storage import Location
 from lmkiln.trainers.foreign import CONFIG, STOCK_WEIGHTS
 from lmkiln.trainers.model_folder import Blueprint, write_tensors
+from lmkiln.trainers.objective import Objective
+from lmkiln.trainers.tasks.alignment import word_prefix
+from lmkiln.trainers.tasks.regress import Regress
+from lmkiln.trainers.tasks.tag import Tag
+from lmkiln.trainers.tasks.task import Task
 
 _TOKEN_SETTINGS = {
     "pad_token": "pad",
@@ -38,21 +45,26 @@ def stock_config(blueprint: Blueprint, next_sentence: bool) -> dict[str, Any]:
         raise InputError("only a BERT with a next-sentence head can keep it; remove next_sentence")
     if blueprint.objective.endswith("-lm"):
         return {"architectures": [stock.stem + ("ForPreTraining" if next_sentence else stock.language_model)], **config}
-    if blueprint.objective != "classify":
-        raise InputError(
-            f"a {blueprint.objective} model has no stock equivalent; export a language model or classifier"
-        )
-    return {
-        "architectures": [f"{stock.stem}ForSequenceClassification"],
-        **config,
-        "problem_type": "single_label_classification",
-        "id2label": dict(enumerate(options["labels"])),
-        "label2id": {label: number for number, label in enumerate(options["labels"])},
-    }
+    head, fields = head_of(stock, blueprint.objective, options)
+    return {"architectures": [stock.stem + head], **config, **fields}
 
 
-def _write_tokenizer(blueprint: Blueprint, folder: Location) -> None:
-    """Its template does what `frame` does here."""
+def _head_weights(model: Objective) -> dict[str, Tensor]:
+    """A stock head has no language model beside it, and gives values in their own units."""
+    weights = {name: parameter.detach() for name, parameter in model.named_parameters()}
+    if isinstance(model, Task):
+        weights.pop("head.weight", None)
+    if isinstance(model, Regress):
+        weights["scores.weight"] = weights["scores.weight"] * model.spread
+        if "scores.bias" in weights:
+            weights["scores.bias"] = weights["scores.bias"] * model.spread + model.offset
+        elif model.offset:
+            raise InputError("a stock decoder's head has no bias, which values this far from 0 need; centre them on 0")
+    return weights
+
+
+def _write_tokenizer(blueprint: Blueprint, model: Objective, folder: Location) -> None:
+    """Its template does what `Framer` does here."""
     architecture, special = blueprint.architecture, blueprint.vocabulary.special
     tokenizer, layout = Tokenizer.from_str(blueprint.vocabulary.tokenizer.to_str()), architecture.framing
     names = {role: tokenizer.id_to_token(token) for role, token in special.items()}
@@ -61,13 +73,16 @@ def _write_tokenizer(blueprint: Blueprint, folder: Location) -> None:
     tokenizer.post_processor = processors.TemplateProcessing(
         single=[*layout.before, "$A", *after],
         pair=[*layout.before, "$A", *layout.between, *(f"{part}:{told_apart}" for part in ("$B", *after))],
-        special_tokens=[{"id": role, "ids": [special[role]], "tokens": [names[role]]} for role in ("start", "end")],
+        special_tokens=[{"id": role, "ids": [special[role]], "tokens": [names[role]]} for role in names],
     )
+    if isinstance(model, Tag) and not model.characters and word_prefix(blueprint.vocabulary):
+        stages = [tokenizer.normalizer, normalizers.Prepend(" ")]
+        tokenizer.normalizer = normalizers.Sequence([stage for stage in stages if stage is not None])
     (folder / FILE).write_bytes(tokenizer.to_str().encode())
     roles = {**_TOKEN_SETTINGS, "bos_token": _opening_role(blueprint)}
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",  # a model's own class would rebuild the tokenizer its own way
-        "model_max_length": architecture.max_length,
+        "model_max_length": blueprint.objective_options.get("length") or architecture.max_length,
         "model_input_names": ["input_ids", *["token_type_ids"] * told_apart, "attention_mask"],
         "clean_up_tokenization_spaces": False,
         **{setting: names[role] for setting, role in roles.items() if role in names},
@@ -81,9 +96,11 @@ def export(model: Location, folder: Location, next_sentence: bool) -> int:
     config = stock_config(blueprint, next_sentence)
     if blueprint.objective == "masked-lm":
         blueprint = replace(blueprint, objective_options={"next_sentence": next_sentence})
-    weights = {name: parameter.detach() for name, parameter in blueprint.load(model).named_parameters()}
-    tensors = to_stock_tensors(STOCK_CLASSES[config["model_type"]], blueprint.architecture, weights)
+    module, stock = blueprint.load(model), STOCK_CLASSES[config["model_type"]]
+    weights = _head_weights(module)
+    stock = stock.with_head(config["architectures"][0].removeprefix(stock.stem))
+    tensors = to_stock_tensors(stock, blueprint.architecture, weights)
     write_tensors(tensors, folder / STOCK_WEIGHTS)
-    _write_tokenizer(blueprint, folder)
+    _write_tokenizer(blueprint, module, folder)
     (folder / CONFIG).write_json(config)
     return sum(weight.numel() for weight in weights.values())

@@ -15,7 +15,7 @@ class Export(Step):
     headline = ("parameters",)
 
     model: Annotated[str, Input(("model",), foreign=True)]
-    """A language model or a classifier."""
+    """A language model or a fine-tuned one."""
     next_sentence: bool = False
     """Keep BERT's pooler and next-sentence head, which makes it a BertForPreTraining and not a BertForMaskedLM."""
 

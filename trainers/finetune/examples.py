@@ -1,42 +1,71 @@
 """The training and validation examples of a fine-tuning step."""
 
-import random
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
+import xxhash
+
+from lmkiln.data_pipeline.labelled.example import Example
+from lmkiln.data_pipeline.labelled.read import read_examples
 from lmkiln.errors import InputError
 from lmkiln.trainers.finetune.step import Finetune
 from lmkiln.trainers.tasks.registry import TASKS
-from lmkiln.trainers.tasks.task import Example
+from lmkiln.trainers.tasks.task import Task
+
+_HELD_OUT_ONE_IN = 10
+_FEWEST_GROUPS = 5
 
 
 class Examples(NamedTuple):
     train: list[Example]
     valid: list[Example]
     task_options: dict[str, Any]
+    notes: list[str]
 
 
-def _hold_out(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """A tenth of each class's texts, the same for every seed. Copies of a text stay on one side."""
-    classes: dict[Any, list[tuple[str, ...]]] = defaultdict(list)
-    for texts, label in {example.texts: example.label for example in examples}.items():
-        classes[label].append(texts)
-    choose = random.Random(0).sample
+def text_hash(texts: Sequence[str], seed: int = 0) -> int:
+    return xxhash.xxh3_64_intdigest("\0".join(texts).encode(), seed)
+
+
+def _hold_out(task: type[Task], examples: Sequence[Example]) -> tuple[list[Example], list[Example], str]:
+    """A tenth of each stratum. It goes by hashes, so no seed moves an example, and new rows move few."""
+    grouped = len({example.group for example in examples}) >= _FEWEST_GROUPS and all(e.group for e in examples)
+    units = [text_hash([example.group] if grouped else example.texts) for example in examples]
+    strata: dict[Hashable, list[int]] = defaultdict(list)
+    for unit, stratum in dict(zip(units, [None] * len(units) if grouped else task.strata(examples), strict=True)).items():
+        strata[stratum].append(unit)
     held = {
-        texts
-        for members in classes.values()
-        if len(members) > 1
-        for texts in choose(members, max(1, len(members) // 10))
+        unit
+        for members in strata.values()
+        for unit in sorted(members)[: max(len(members) > 1, len(members) // _HELD_OUT_ONE_IN)]
     }
     if not held:
         raise InputError(f"{examples[0].place}: no label has two examples, so none can be held out; check `columns`")
-    return [e for e in examples if e.texts not in held], [e for e in examples if e.texts in held]
+    train, valid = ([e for e, unit in zip(examples, units, strict=True) if (unit in held) == side] for side in (0, 1))
+    return train, valid, "a tenth of the documents" if grouped else "a stratified tenth"
+
+
+def _sample(task: type[Task], examples: Sequence[Example], count: int, seed: int) -> list[Example]:
+    """One of each stratum first, and then each in proportion. A smaller sample lies within a larger."""
+    strata = task.strata(examples)
+    sizes, taken, turns = Counter(strata), Counter[Hashable](), {}
+    for number in sorted(range(len(examples)), key=lambda number: text_hash(examples[number].texts, seed + 1)):
+        turns[number] = taken[strata[number]] / sizes[strata[number]]
+        taken[strata[number]] += 1
+    return [examples[number] for number in sorted(sorted(turns, key=turns.__getitem__)[:count])]
 
 
 def load_examples(options: Finetune) -> Examples:
-    task = TASKS[options.task]
-    train, valid = (task.read_all(files, options.columns, options.encoding) for files in (options.train, options.valid))
+    task, notes = TASKS[options.task], list[str]()
+    train = whole = read_examples(task.name, options.train, options, "train", notes.append)
+    valid = read_examples(task.name, options.valid, options, "valid", notes.append) if options.valid else []
+    task_options = task.options_for(whole, valid)
     if not valid:
-        train, valid = _hold_out(train)
-    return Examples(train, valid, task.options_for(train, valid))
+        train, valid, share = _hold_out(task, whole)
+        notes.append(f"no `valid` was given, so {share} of `train` is held out: {len(valid):,} examples")
+    if options.max_examples:
+        train = _sample(task, train, options.max_examples, options.seed)
+    if empty := sum(not all(example.texts) for example in (*train, *valid)):
+        notes.append(f"{empty} examples have an empty text")
+    return Examples(train, valid, task_options, notes)

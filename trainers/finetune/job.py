@@ -2,34 +2,44 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from functools import lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
 import xxhash
 
-from lmkiln.models.architecture import Layout, TransformerConfig
-from lmkiln.models.families import uses_adamw
+from lmkiln.data_pipeline.labelled.example import Example
+from lmkiln.errors import InputError
 from lmkiln.step import Metrics
 from lmkiln.storage import Location
 from lmkiln.trainers.distributed import join_group
-from lmkiln.trainers.finetune.examples import load_examples
+from lmkiln.trainers.finetune.examples import Examples, load_examples
+from lmkiln.trainers.finetune.held_out import EVALUATION, write_held_out
+from lmkiln.trainers.finetune.rates import optimization
 from lmkiln.trainers.finetune.step import Finetune
+from lmkiln.trainers.finetune.transfer import load_start, task_blueprint
+from lmkiln.trainers.finetune.used_rows import UsedRows
 from lmkiln.trainers.hardware import resolve_settings
+from lmkiln.trainers.inference import Model
 from lmkiln.trainers.job import Job, Validation
 from lmkiln.trainers.loop import Run
-from lmkiln.trainers.model_folder import Blueprint, fill_weights, weights_in
+from lmkiln.trainers.model_folder import Blueprint
 from lmkiln.trainers.objective import Batch
 from lmkiln.trainers.options import Workplace
-from lmkiln.trainers.pretrain.published import adamw_groups
-from lmkiln.trainers.schedules import Trapezoid
-from lmkiln.trainers.tasks.task import Example, Task
+from lmkiln.trainers.tasks.report import REPORT, write_report
+from lmkiln.trainers.tasks.task import Answer, Task, truncated
 
 
 class ExampleData:
     def __init__(self, task: Task, examples: Sequence[Example], batch_size: int, seed: int) -> None:
-        self.task, self.features, self.batch_size = task, task.encode(examples), batch_size
+        self.task, self.examples, self.batch_size = task, examples, batch_size
+        # In order of size, so that validation's batches are of like lengths.
+        self.features = sorted(task.encode(examples), key=lambda feature: feature.size)
+        if not self.features:
+            raise InputError(f"{examples[0].place}: no example has any text; check `columns`")
         self.per_epoch = -(-len(self.features) // batch_size)
         self.fingerprint = xxhash.xxh3_128_hexdigest(repr([(e.texts, e.label) for e in examples]).encode())
         self._order = lru_cache(2)(lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(self.features)))
@@ -42,84 +52,78 @@ class ExampleData:
         return self.task.collate([self.features[sample] for sample in samples])
 
 
-def _default_rate(blueprint: Blueprint) -> float:
-    width = blueprint.architecture.width
-    if uses_adamw(blueprint.family):
-        # Through BERT's own 3e-5 for base and 2e-5 for large. Muon's weights are larger, and take larger steps.
-        return float(min(1e-3, 3e-5 * (768 / width) ** 1.5))
-    return 1e-3 * 256 / width
+@dataclass
+class _Scorer:
+    """Keeps the best answers, which spares the report a pass of its own."""
+
+    valid: ExampleData
+    best: float = -math.inf
+    answers: list[Answer] = field(default_factory=list)
+
+    def __call__(self, outputs: list[Any]) -> Metrics:
+        task, examples = self.valid.task, self.valid.examples
+        answers = task.answers(examples, self.valid.features, outputs)
+        metrics = task.score(examples, answers)
+        if metrics[task.metric] >= self.best:
+            self.best, self.answers = metrics[task.metric], answers
+        return metrics
 
 
-def _task_architecture(start: Blueprint) -> TransformerConfig:
-    """A decoder's texts are kept apart, and do not end in a token that stock classifiers would skip as padding."""
-    layout, special = start.architecture.framing, start.vocabulary.special
-    if not start.architecture.causal:
-        return start.architecture
-    after = () if special["pad"] == special["end"] else layout.after
-    framing = Layout(before=layout.before, between=layout.between or ("end",), after=after)
-    return start.architecture.model_copy(update={"layout": framing})
+def _steps_in(epochs: float, data: ExampleData) -> int:
+    return max(1, math.ceil(round(epochs * data.per_epoch, 6)))  # 1.1 * 50 is a little over 55
 
 
-def _load_start(task: Task, folder: Location) -> None:
-    stored = weights_in(folder)
-    fill_weights(task.backbone, stored, folder, "backbone")
-    if stored("pooler.dense.weight") is not None:
-        fill_weights(task.pooler, stored, folder, "pooler")
-
-
-def finetuning_job(options: Finetune, device: torch.device) -> tuple[Job, Metrics]:
-    """The job, and counts that describe its examples."""
-    examples, start = load_examples(options), Blueprint.read(Location(options.model))
-    lineage = (*start.lineage, {"kind": options.kind, **options.keyed_options()})
-    blueprint = replace(start, objective=options.task, objective_options=examples.task_options, lineage=lineage)
-    blueprint = replace(blueprint, architecture=_task_architecture(start))
-    task = blueprint.build(options.seed)
-    assert isinstance(task, Task)
-    _load_start(task, Location(options.model))
-    train, valid = (
-        ExampleData(task, split, options.batch_size, options.seed) for split in (examples.train, examples.valid)
-    )
-    steps = max(1, math.ceil(round(options.epochs * train.per_epoch, 6)))  # 1.1 * 50 is a little over 55
+def finetuning_job(options: Finetune, examples: Examples, device: torch.device) -> Job:
+    start = Blueprint.read(Location(options.model))
+    blueprint = task_blueprint(options, start, examples.task_options)
+    task = load_start(options, start, blueprint)
+    train, valid = (ExampleData(task, split, options.batch_size, options.seed) for split in examples[:2])
+    features, rows = [*train.features, *valid.features], None
+    if "lm" not in task.term_weights:  # an output layer may share the table, and reads all of it
+        used = set().union(*(sequence.ids for feature in features for sequence in feature.sequences))
+        rows = task.backbone.embedding = UsedRows(task.backbone.embedding, used)
+    steps, every = _steps_in(options.epochs, train), _steps_in(options.valid_every, train)
     validation = Validation(
         len(valid.features),
         valid.collate,
-        partial(task.score, examples.valid),
+        _Scorer(valid),
         task.metric,
         higher_is_better=True,
-        at_steps=range(train.per_epoch, steps, train.per_epoch),
+        at_steps=range(every, steps, every),
         full_precision=True,  # as `predict` runs, so that the reported scores are the ones that users get
         publish_best=True,
+        patience=options.patience or math.inf,
     )
-    longest = max(len(feature.text.ids) for feature in (*train.features, *valid.features))
-    job = Job(
-        blueprint,
-        task,
-        adamw_groups(task, options.learning_rate or _default_rate(blueprint), decay=0.01),
-        train,
-        steps,
-        Trapezoid(steps, warmup=steps // 10, decay=steps - steps // 10),
-        validation,
-        resolve_settings(options, device, blueprint.architecture, longest, worker_flops=0),
-        options.seed,
-        options.checkpoint_every,
-    )
-    truncated = sum(feature.text.cut for feature in (*train.features, *valid.features))
-    return job, {
-        "train_examples": len(examples.train),
-        "valid_examples": len(examples.valid),
-        "truncated_examples": truncated,
-        "empty_examples": sum(not all(example.texts) for example in (*examples.train, *examples.valid)),
-    }
+    groups, schedule = optimization(options, task, blueprint.family, steps, train.per_epoch)
+    sizes = [feature.size for feature in features]
+    settings = resolve_settings(options, device, blueprint.architecture, max(sizes), 0, math.ceil(fmean(sizes)))
+    job = Job(blueprint, task, groups, train, steps, schedule, validation, settings, options.seed, options.checkpoint_every)
+    return replace(job, to_stored=rows.to_stored, from_stored=rows.from_stored) if rows else job
 
 
 def finetune(options: Finetune, workplace: Workplace, gpu: bool) -> Metrics:
-    job, counts = finetuning_job(options, join_group(gpu))
-    run = Run(job, workplace)
-    run.reporter.settings({"learning_rate": job.groups[0].learning_rate})
-    if not options.valid:
-        run.reporter.note(f"no `valid` was given, so {counts['valid_examples']} training examples are held out")
-    if counts["truncated_examples"]:
-        run.reporter.note(f"{counts['truncated_examples']} examples are cut to {job.model.backbone.max_length} tokens")
-    if counts["empty_examples"]:
-        run.reporter.note(f"{counts['empty_examples']} examples have an empty text")
-    return {**run.complete(), **counts}
+    examples = load_examples(options)
+    job = finetuning_job(options, examples, join_group(gpu))
+    train, scorer = job.data, job.validation.score
+    assert isinstance(train, ExampleData) and isinstance(scorer, _Scorer)
+    run, task = Run(job, workplace), train.task
+    run.reporter.settings({"learning_rate": job.groups[0].learning_rate, "seq_len": task.frame.length})
+    cut = len(truncated(train.features)) + len(truncated(scorer.valid.features))
+    for note in examples.notes + [f"{cut} examples are cut to fit in {task.frame.length} tokens"] * bool(cut):
+        run.reporter.note(note)
+    metrics = run.complete()
+    if run.leader:
+        answers = scorer.answers
+        if scorer.best != metrics[task.metric]:  # the best model is from before a resume
+            answers = Model(workplace.output, str(job.settings.device)).answers(examples.valid)
+        write_held_out(workplace.output, examples.train, examples.valid)
+        write_report(task, examples.valid, answers, workplace.output / EVALUATION / REPORT, run.reporter)
+    examples_per_token = len(examples.train) / sum(feature.size for feature in train.features)
+    return {
+        **metrics,
+        "examples_per_second": metrics["tokens_per_second"] * examples_per_token,
+        "train_examples": len(examples.train),
+        "valid_examples": len(examples.valid),
+        "truncated_examples": cut,
+        "empty_examples": sum(not all(example.texts) for example in (*examples.train, *examples.valid)),
+    }

@@ -1,49 +1,80 @@
 """The `finetune` step."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from lmkiln.config import Encoding
+from lmkiln.config import Count
+from lmkiln.data_pipeline.labelled.example import Reading
 from lmkiln.step import Estimate, Files, Input, Metrics, Placement
 from lmkiln.storage import Location
 from lmkiln.trainers.options import TrainingStep, Workplace
 
-Columns = dict[Literal["text", "text_pair", "label"], int | str]
+_TASKS_WITH = {"crf": ("tag",), "both_orders": ("classify", "regress"), "label_separator": ("classify",)}
 
 
-class Finetune(TrainingStep):
+class Finetune(TrainingStep, Reading):
     """Fine-tune a pretrained model on labelled examples."""
 
     kind = "finetune"
-    headline = ("accuracy", "majority_accuracy", "f1")
+    version = 2
+    headline = ("accuracy", "majority_accuracy", "pearson", "f1", "exact_match")
 
     model: Annotated[str, Input(("model",), foreign=True)]
     """The model or checkpoint to start from."""
-    task: Literal["classify"]
+    task: Literal["classify", "regress", "tag", "qa", "choice"]
     """What to predict."""
     train: Annotated[Files, Field(min_length=1)]
     """Labelled files to learn from."""
     valid: Files = Field(default_factory=list)
-    """Labelled files to score on. By default a tenth of each class in `train` is held out."""
-    columns: Columns = Field(default_factory=dict)
-    """The column for each role, by name or 0-based number. Obvious names are found without it."""
-    encoding: Encoding = "utf-8"
-    """The encoding of the files."""
+    """Labelled files to score on. By default a stratified tenth of `train` is held out."""
+    max_examples: Count | None = None
+    """Learn from a stratified sample of this size, which `seed` draws."""
+    seq_len: Annotated[int | None, Field(ge=16)] = None
+    """The most tokens in a sequence. By default the model's length, up to 512 for `tag` and 384 for `qa`."""
     epochs: Annotated[float, Field(gt=0, le=10_000)] = 3
     """Passes over the training examples; may be a fraction."""
-    batch_size: Annotated[int, Field(gt=0)] = 32
-    """Examples in an update, over all workers."""
+    batch_size: PositiveInt = 32
+    """Examples, or windows of long ones, in an update over all workers."""
     learning_rate: PositiveFloat | None = None
-    """The peak rate. By default from the model's family and width."""
+    """The peak rate of the head. By default from the model's family and width."""
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1
+    """Each layer learns at this share of the rate of the one above it."""
+    unfreeze_every: PositiveFloat | None = None
+    """Train the head alone at first, and one more layer, from the top down, after each this many epochs."""
+    freeze_backbone: bool = False
+    """Train only the head."""
+    transfer_layers: NonNegativeInt | None = None
+    """Take only the embeddings and this many of the lowest layers from `model`. The rest start at random."""
+    valid_every: PositiveFloat = 1
+    """Epochs between validations. The model from the best one is kept."""
+    patience: PositiveInt | None = None
+    """Stop after this many validations in a row that bring no gain."""
+    crf: bool = False
+    """For `tag`: choose a sentence's tags together, with a conditional random field."""
+    both_orders: bool | None = None
+    """Read each pair in both orders and add the results. By default for `regress` on a causal model."""
+    lm_weight: NonNegativeFloat | None = None
+    """The weight of a causal model's language-model loss beside the task's. By default 0.5 for GPT-1, and else 0."""
+
+    @model_validator(mode="after")
+    def _options_suit_the_task(self) -> Self:
+        for option, tasks in _TASKS_WITH.items():
+            if getattr(self, option) and self.task not in tasks:
+                raise ValueError(f"{option} is for {' and '.join(tasks)}, not {self.task}; remove it")
+        for option in ("unfreeze_every", "lm_weight"):
+            if self.freeze_backbone and getattr(self, option):
+                raise ValueError(f"freeze_backbone and {option} cannot be set together; keep one")
+        return self
 
     def check(self, pending: set[str]) -> None:
         super().check(pending)
         if "model" not in pending:
+            from lmkiln.trainers.finetune.transfer import check_start
             from lmkiln.trainers.model_folder import Blueprint
 
-            Blueprint.read(Location(self.model))
+            check_start(self, Blueprint.read(Location(self.model)))
         if "train" not in pending:
             from lmkiln.trainers.finetune.examples import load_examples
 

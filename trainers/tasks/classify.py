@@ -1,127 +1,111 @@
-"""One label for a text or a pair of texts."""
+"""One label, or any number of them, for a text or a pair of texts."""
 
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lmkiln.data_pipeline.labelled.columns import select
-from lmkiln.data_pipeline.labelled.table import read_table
+from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
-from lmkiln.errors import InputError, suggest
-from lmkiln.models.heads import sequence_head
+from lmkiln.errors import InputError
 from lmkiln.models.transformer import Transformer
 from lmkiln.step import Metrics
-from lmkiln.storage import Location
-from lmkiln.trainers.objective import Batch
-from lmkiln.trainers.packing import frame, pack
-from lmkiln.trainers.tasks.task import Example, Feature, Task
+from lmkiln.trainers.tasks.labels import Sightings, learnable, rarest, refuse_respellings, refuse_unknown, sightings
+from lmkiln.trainers.tasks.scoring import ClassCounts, Numbers, Verdict
+from lmkiln.trainers.tasks.task import Answer, Feature
+from lmkiln.trainers.tasks.whole_text import WholeText
 
 
-def _refuse_respellings(examples: Sequence[Example]) -> None:
-    """`Yes` beside `yes`, or `1.0` beside `1`, is nearly always one class."""
-    first: dict[str, Example] = {}
-    for label, example in {example.label: example for example in reversed(examples)}.items():
-        plain = re.sub(r"(?<=\w)\.0*$", "", unicodedata.normalize("NFKC", label).casefold())
-        if (other := first.setdefault(plain, example)) is not example:
-            raise InputError(
-                f"{example.place}: the label '{label}' is spelt '{other.label}' at {other.place}; "
-                "spell them alike or, if they are two classes, rename one"
-            )
+def _labels(label: str | Sequence[str]) -> Sequence[str]:
+    return [label] if isinstance(label, str) else label
 
 
-class Classify(Task):
+def _sightings(examples: Sequence[Example]) -> Sightings:
+    return sightings((label, example.place) for example in examples for label in _labels(example.label))
+
+
+class Classify(WholeText):
     name = "classify"
-    metric = "accuracy"
 
     def __init__(
-        self, backbone: Transformer, vocabulary: Vocabulary, labels: Sequence[str], pairs: bool | None
+        self,
+        backbone: Transformer,
+        vocabulary: Vocabulary,
+        labels: Sequence[str],
+        multi_label: bool = False,
+        **shared: Any,
     ) -> None:
-        super().__init__(backbone, vocabulary)
-        self.labels, self.pairs, self.term_weights = labels, pairs, {"label": 1.0}
-        self.pooler, self.scores = sequence_head(backbone.config, len(labels))
-
-    @classmethod
-    def read(cls, file: Location, columns: Mapping[str, str | int], encoding: str) -> list[Example]:
-        # Whoever names the text's column, and no second one, wants single texts.
-        examples, optional = [], ("text_pair",) if "text_pair" in columns or "text" not in columns else ()
-        for place, values in select(read_table(file, encoding), columns, ("text", "label"), optional):
-            if not values["label"]:
-                raise InputError(f"{place}: the label is empty; label the row or remove it")
-            texts = tuple(values[role] for role in ("text", "text_pair") if role in values)
-            examples.append(Example(texts, values["label"], place))
-        return examples
+        super().__init__(backbone, vocabulary, len(labels), **shared)
+        self.classes = self.labels = labels
+        self.multi_label, self.metric = multi_label, "f1" if multi_label else "accuracy"
+        self._numbers = {label: number for number, label in enumerate(labels)}
 
     @classmethod
     def options_for(cls, train: Sequence[Example], valid: Sequence[Example]) -> dict[str, Any]:
-        _refuse_respellings([*train, *valid])
-        labels = {example.label for example in train}
-        if bare := labels - {example.label for example in train if any(example.texts)}:
-            row = next(example for example in train if example.label in bare)
-            raise InputError(
-                f"{row.place}: no row with the label '{row.label}' has a text; remove it, or check `columns`"
-            )
-        if len(labels) < 2:
-            raise InputError(f"{train[0].place}: every training row has the label '{train[0].label}'; two are needed")
-        for example in (*train, *valid):
-            if example.label not in labels:
-                raise InputError(
-                    f"{example.place}: no training row has the label '{example.label}'; add some, or remove it"
-                )
-            if len(example.texts) != len(train[0].texts):
-                raise InputError(f"{example.place}: pairs and single texts are mixed; give all files the same columns")
-        return {"labels": sorted(labels), "pairs": len(train[0].texts) == 2}
+        refuse_respellings(_sightings([*train, *valid]))
+        found, with_text = _sightings(train), _sightings([example for example in train if any(example.texts)])
+        for label, place in found.items():
+            if label not in with_text:
+                raise InputError(f"{place}: no row with the label '{label}' has a text; remove it, or check `columns`")
+        several = any(not isinstance(example.label, str) for example in (*train, *valid))
+        if len(found) < 2 - several:
+            cause = f"the label '{train[0].label}'; two are needed" if found else "no label; check `columns`"
+            raise InputError(f"{train[0].place}: every training row has {cause}")
+        labels = learnable(found, _sightings(valid))
+        return {**super().options_for(train, valid), "labels": labels, "multi_label": several}
+
+    @classmethod
+    def strata(cls, examples: Sequence[Example]) -> Sequence[Hashable]:
+        return rarest([_labels(example.label) for example in examples])
 
     def check(self, examples: Sequence[Example]) -> None:
+        refuse_unknown(_sightings(examples), self._numbers)
         for example in examples:
-            if example.label not in self.labels:
-                remedy = suggest(example.label, self.labels)
-                raise InputError(f"{example.place}: the model has no label '{example.label}'; {remedy}")
+            if not self.multi_label and len(_labels(example.label)) != 1:
+                raise InputError(f"{example.place}: the model gives one label, and this row has {len(example.label)}")
 
-    def encode(self, examples: Sequence[Example]) -> list[Feature]:
-        sizes = (1, 2) if self.pairs is None else (1 + self.pairs,)
-        if any(len(example.texts) not in sizes for example in examples):
-            raise InputError(f"this model takes {'pairs of texts' if self.pairs else 'single texts'}")
-        numbers = {label: number for number, label in enumerate(self.labels)}
-        encoded = iter(self.vocabulary.encode([text for example in examples for text in example.texts]))
-        return [
-            Feature(frame([next(encoded) for _ in e.texts], self.backbone, self.vocabulary), numbers.get(e.label, 0))
-            for e in examples
-        ]
+    def target(self, label: Any) -> Any:
+        numbers = [self._numbers[name] for name in _labels(label)]
+        return numbers if self.multi_label else numbers[0]
 
-    def collate(self, features: Sequence[Feature]) -> Batch:
-        tokens = pack([feature.text for feature in features], self.vocabulary.special["pad"])
-        targets = torch.tensor([feature.target for feature in features])
-        size = sum(len(feature.text.ids) for feature in features)
-        return Batch(tokens, {"targets": targets}, {"label": len(features)}, size)
+    def as_tensor(self, targets: Sequence[Any]) -> Tensor:
+        if not self.multi_label:
+            return torch.tensor(targets)
+        marked = torch.zeros(len(targets), len(self.labels))
+        for row, numbers in zip(marked, targets, strict=True):
+            row[numbers] = 1
+        return marked
 
-    def _logits(self, batch: Batch) -> Tensor:
-        assert batch.tokens.sequences is not None
-        pooled = self.backbone.pool(self.backbone(batch.tokens), batch.tokens.sequences, batch.counts["label"])
-        logits: Tensor = self.scores(self.pooler(pooled)).float()
-        return logits
+    def loss(self, scores: Tensor, extras: Mapping[str, Tensor]) -> Tensor:
+        summed = F.binary_cross_entropy_with_logits if self.multi_label else F.cross_entropy
+        return summed(self.per_feature(scores), extras["targets"], reduction="sum")
 
-    def losses(self, batch: Batch) -> dict[str, Tensor]:
-        return {"label": F.cross_entropy(self._logits(batch), batch.extras["targets"], reduction="sum")}
+    def decode(self, scores: Tensor, extras: Mapping[str, Tensor]) -> list[Any]:
+        if self.multi_label:
+            return self.per_feature(scores).sigmoid().tolist()
+        chances, best = self.per_feature(scores).softmax(-1).max(-1)
+        return list(zip(best.tolist(), chances.tolist(), strict=True))
 
-    def outputs(self, batch: Batch) -> list[Any]:
-        chances, best = self._logits(batch).softmax(-1).max(-1)
-        return [
-            {"label": self.labels[n], "score": chance}
-            for n, chance in zip(best.tolist(), chances.tolist(), strict=True)
-        ]
+    def answer(self, example: Example, windows: Sequence[tuple[Feature, Any]]) -> Answer:
+        [(_, output)] = windows
+        if not self.multi_label:
+            return {"label": self.labels[output[0]], "score": output[1]}
+        chances = dict(zip(self.labels, output, strict=True))
+        return {"labels": [label for label, chance in chances.items() if chance > 0.5], "scores": chances}
 
-    def score(self, examples: Sequence[Example], outputs: Sequence[Any]) -> Metrics:
-        wanted, found = Counter(example.label for example in examples), Counter(output["label"] for output in outputs)
-        right = Counter(e.label for e, output in zip(examples, outputs, strict=True) if e.label == output["label"])
-        either = wanted + found
-        return {
-            "accuracy": right.total() / len(examples),
-            "f1": sum(2 * right[label] / count for label, count in either.items()) / len(either),
-            "majority_accuracy": max(wanted.values()) / len(examples),
-        }
+    def judge(self, example: Example, answer: Answer) -> Verdict:
+        wanted = _labels(example.label)
+        if not self.multi_label:
+            found = answer["label"]
+            return Verdict(wanted[0], found, answer["score"] * (wanted[0] != found), outcomes=[(wanted[0], found)])
+        found = answer["labels"]
+        outcomes = [(name if name in wanted else None, name if name in found else None) for name in {*wanted, *found}]
+        error = sum(abs(answer["scores"][name] - (name in wanted)) for name in {*wanted} ^ {*found})
+        return Verdict(", ".join(wanted), ", ".join(found), error, [{*wanted} == {*found}], outcomes)
+
+    def summarise(self, sums: Numbers) -> Metrics:
+        if self.multi_label:
+            return {**ClassCounts(sums[2:]).retrieval(), "exact_match": float(sums[1] / sums[0])}
+        return ClassCounts(sums[1:]).one_of_several()

@@ -1,6 +1,11 @@
 """The tasks, by name."""
 
+from lmkiln.trainers.tasks.choice import Choice
 from lmkiln.trainers.tasks.classify import Classify
+from lmkiln.trainers.tasks.qa import QuestionAnswering
+from lmkiln.trainers.tasks.regress import Regress
+from lmkiln.trainers.tasks.tag import Tag
 from lmkiln.trainers.tasks.task import Task
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify,)}
+_TASKS: tuple[type[Task], ...] = (Classify, Regress, Tag, QuestionAnswering, Choice)
+TASKS = {task.name: task for task in _TASKS}

@@ -1,65 +1,184 @@
-"""What a supervised task provides."""
+"""What a supervised task provides, and what all of them share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from torch import nn
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from lmkiln.data_pipeline.labelled.example import Example
+from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
+from lmkiln.models.backbone import pick
+from lmkiln.models.heads import sequence_head, token_head
+from lmkiln.models.products import OneDnnProducts
+from lmkiln.models.transformer import Transformer
+from lmkiln.models.vocabulary_head import VocabularyHead
 from lmkiln.step import Metrics
-from lmkiln.storage import Location
 from lmkiln.trainers.objective import Batch, Objective
-from lmkiln.trainers.packing import Framed
+from lmkiln.trainers.packing import Framed, Framer, pack
+from lmkiln.trainers.tasks.scoring import Numbers, Verdict, tally
 
-
-@dataclass(frozen=True)
-class Example:
-    texts: tuple[str, ...]
-    label: Any = None
-    place: str = ""
-    """FILE:LINE, for messages."""
+Answer = dict[str, Any]
+Places = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Feature:
-    """An example as the model takes it."""
+    """An example as the model takes it, or one window of a long example."""
 
-    text: Framed
+    example: int
+    sequences: Sequence[Framed]
     target: Any
+    """None if the example has no label."""
+    window: Any = None
+    """What the task needs to read this window's outputs."""
+
+    @property
+    def size(self) -> int:
+        return sum(len(sequence.ids) for sequence in self.sequences)
+
+
+def padded(rows: Sequence[Sequence[int] | Places]) -> tuple[Tensor, Tensor]:
+    """Rows of unequal length filled up with 0, and which places are real."""
+    real = np.arange(max(map(len, rows))) < np.array([len(row) for row in rows])[:, None]
+    values = np.zeros(real.shape, np.int64)
+    values[real] = np.concatenate(rows)
+    return torch.from_numpy(values), torch.from_numpy(real)
 
 
 class Task(Objective):
     """Made from a backbone, a vocabulary and what `options_for` returned. `outputs` gives one for each feature."""
 
-    metric: ClassVar[str]
+    per_token: ClassVar[bool] = False
+    """Whether its head scores each token, and not each sequence."""
+    usual_length: ClassVar[int | None] = None
+    """Caps the length of its sequences, unless the user sets one."""
+    plot_axes: ClassVar[tuple[str, str]] = ("", "")
+    metric: str
     """The score, higher being better, that picks the best checkpoint."""
-    pairs: bool | None
-    """Whether it takes pairs of texts; None, as for an imported model, takes either."""
-    pooler: nn.Module
-    """Starts from the stored model's, if that has one."""
+    input_names: tuple[str, ...] = ("text",)
+    classes: Sequence[str] = ()
+    """The labels that its verdicts' outcomes name."""
+    pairs: bool | None = False
+    """Whether it takes two texts; None, as for an imported classifier, takes one or two."""
 
-    @classmethod
-    def read(cls, file: Location, columns: Mapping[str, str | int], encoding: str) -> list[Example]:
-        raise NotImplementedError
-
-    @classmethod
-    def read_all(cls, files: Sequence[str], columns: Mapping[Any, str | int], encoding: str) -> list[Example]:
-        return [example for file in files for example in cls.read(Location(file), columns, encoding)]
+    def __init__(
+        self, backbone: Transformer, vocabulary: Vocabulary, outputs: int, length: int | None = None, lm_weight: float = 0
+    ) -> None:
+        super().__init__(backbone, vocabulary)
+        usual = min(backbone.max_length, self.usual_length or backbone.max_length)
+        self.frame = Framer(backbone, vocabulary, length or usual)
+        self.pooler, self.scores = (token_head if self.per_token else sequence_head)(backbone.config, outputs)
+        self.term_weights = {"task": 1.0, **({"lm": lm_weight} if lm_weight else {})}
+        if lm_weight:
+            self.head = VocabularyHead(backbone.embedding, backbone.config.tied, bias=False)
 
     @classmethod
     def options_for(cls, train: Sequence[Example], valid: Sequence[Example]) -> dict[str, Any]:
         """What the head needs to know about the data. Refuses examples that do not fit together."""
-        raise NotImplementedError
+        return {}
+
+    @classmethod
+    def strata(cls, examples: Sequence[Example]) -> Sequence[Hashable]:
+        """A kind for each example. A sample keeps the share of each kind."""
+        return [None] * len(examples)
 
     def check(self, examples: Sequence[Example]) -> None:
         """Refuses labelled examples that this model cannot be scored on."""
-        raise NotImplementedError
+
+    def example_of(self, texts: Sequence[str], listed: bool) -> Example:
+        """An input of `predict`, which the user gave as one string or `listed`."""
+        return Example(tuple(texts))
 
     def encode(self, examples: Sequence[Example]) -> list[Feature]:
         raise NotImplementedError
 
-    def collate(self, features: Sequence[Feature]) -> Batch:
+    def encode_texts(self, examples: Sequence[Example]) -> list[list[list[int]]]:
+        encoded = iter(self.vocabulary.encode([text for example in examples for text in example.texts]))
+        return [[next(encoded) for _ in example.texts] for example in examples]
+
+    def extras(self, features: Sequence[Feature], starts: Places) -> tuple[Mapping[str, Tensor], int]:
+        """What `loss` and `decode` need on the device, and the number of targets. `starts` is as from `pack`."""
         raise NotImplementedError
 
-    def score(self, examples: Sequence[Example], outputs: Sequence[Any]) -> Metrics:
+    def collate(self, features: Sequence[Feature]) -> Batch:
+        sequences = [sequence for feature in features for sequence in feature.sequences]
+        tokens, starts = pack(sequences, self.vocabulary.special["pad"])
+        extras, count = self.extras(features, starts)
+        counts, size = {"task": count, "sequences": len(sequences)}, sum(feature.size for feature in features)
+        if "lm" in self.term_weights:
+            assert tokens.positions is not None
+            ids = tokens.ids.flatten()
+            predicted = (tokens.positions.flatten() > 0) & ~torch.isin(ids, torch.tensor(self.vocabulary.reserved))
+            extras = {**extras, "lm_places": predicted.nonzero()[:, 0] - 1, "lm_targets": ids[predicted]}
+            counts["lm"] = int(predicted.sum())
+        return Batch(tokens, extras, counts, size)
+
+    def _scores(self, batch: Batch, states: Tensor | None = None) -> Tensor:
+        """[sequences, outputs] or, for each token through all rows, [places, outputs]."""
+        tokens, count = batch.tokens, batch.counts["sequences"]
+        assert tokens.sequences is not None
+        if self.per_token:
+            states = (self.backbone(tokens) if states is None else states).flatten(0, 1)
+        elif states is None:
+            states = self.backbone.pooled(tokens, count)
+        else:
+            states = self.backbone.pool(states, tokens.sequences, count)
+        scores: Tensor = self.scores(self.pooler(states)).float()
+        return scores
+
+    def loss(self, scores: Tensor, extras: Mapping[str, Tensor]) -> Tensor:
         raise NotImplementedError
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        if "lm" not in self.term_weights:
+            return {"task": self.loss(self._scores(batch), batch.extras)}
+        states = self.backbone(batch.tokens)
+        return {
+            "task": self.loss(self._scores(batch, states), batch.extras),
+            "lm": self.head(pick(states, batch.extras["lm_places"]), batch.extras["lm_targets"]),
+        }
+
+    def decode(self, scores: Tensor, extras: Mapping[str, Tensor]) -> list[Any]:
+        """Plain values, one for each feature."""
+        raise NotImplementedError
+
+    def outputs(self, batch: Batch) -> list[Any]:
+        with OneDnnProducts():
+            scores = self._scores(batch)
+        return self.decode(scores, batch.extras)
+
+    def answer(self, example: Example, windows: Sequence[tuple[Feature, Any]]) -> Answer:
+        """What `predict` gives, from the example's features, in any order, and their outputs."""
+        raise NotImplementedError
+
+    def answers(self, examples: Sequence[Example], features: Sequence[Feature], outputs: Sequence[Any]) -> list[Answer]:
+        windows: list[list[tuple[Feature, Any]]] = [[] for _ in examples]
+        for feature, output in zip(features, outputs, strict=True):
+            windows[feature.example].append((feature, output))
+        answers = [self.answer(example, found) for example, found in zip(examples, windows, strict=True)]
+        for number in truncated(features):
+            answers[number]["truncated"] = True
+        return answers
+
+    def judge(self, example: Example, answer: Answer) -> Verdict:
+        raise NotImplementedError
+
+    def tallies(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Numbers:
+        """A row for each example. `summarise` takes the sum of any of them."""
+        return tally([self.judge(*pair) for pair in zip(examples, answers, strict=True)], self.classes)
+
+    def summarise(self, sums: Numbers) -> Metrics:
+        raise NotImplementedError
+
+    def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Metrics:
+        parts = (slice(start, start + 1024) for start in range(0, len(examples), 1024))  # classes can be thousands
+        return self.summarise(np.sum([self.tallies(examples[part], answers[part]).sum(0) for part in parts], 0))
+
+
+def truncated(features: Sequence[Feature]) -> set[int]:
+    """The examples of which the model does not see all."""
+    return {feature.example for feature in features if any(sequence.cut for sequence in feature.sequences)}

@@ -1,0 +1,47 @@
+"""The learning rate of each layer in each step."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from torch import nn
+
+from lmkiln.models.families import uses_adamw
+from lmkiln.trainers.finetune.step import Finetune
+from lmkiln.trainers.optimizer import Group
+from lmkiln.trainers.pretrain.published import adamw_groups
+from lmkiln.trainers.schedules import Trapezoid
+from lmkiln.trainers.tasks.task import Task
+
+_WEIGHT_DECAY = 0.01
+_HEAD_ALONE_RATE = 3e-3
+_CRF_RATE = 1e-2  # its scores are logits, and must move by whole units
+
+
+def _default_rate(family: str, width: int) -> float:
+    if uses_adamw(family):
+        # Through BERT's own 3e-5 for base and 2e-5 for large. Muon's weights are larger, and take larger steps.
+        return float(min(1e-3, 3e-5 * (768 / width) ** 1.5))
+    return 1e-3 * 256 / width
+
+
+def optimization(
+    options: Finetune, task: Task, family: str, steps: int, steps_per_epoch: int
+) -> tuple[list[Group], Callable[[int, str], float]]:
+    """Groups from the head down, and their schedule. A frozen layer has a rate of 0."""
+    usual = _HEAD_ALONE_RATE if options.freeze_backbone else _default_rate(family, task.backbone.width)
+    rate = options.learning_rate or usual
+    layers = [nn.ModuleList(modules) for modules in reversed(task.backbone.layer_groups())]
+    if "lm" in task.term_weights:
+        layers[-1].append(task.head)
+    groups: list[Group] = []
+    first_steps = {"crf": 0.0}
+    for depth, layer in enumerate([nn.ModuleList([task.pooler, task.scores]), *layers]):
+        for group in adamw_groups(layer, rate * options.layer_decay**depth, _WEIGHT_DECAY):
+            groups.append(replace(group, name=f"{group.name}-{depth}"))
+            thawing = round(depth * (options.unfreeze_every or 0) * steps_per_epoch)
+            first_steps[groups[-1].name] = math.inf if depth and options.freeze_backbone else thawing
+    if crf := getattr(task, "crf", None):
+        groups.append(Group("crf", list(crf.parameters()), max(rate, _CRF_RATE)))
+    triangle = Trapezoid(steps, warmup=steps // 10, decay=steps - steps // 10)
+    return groups, lambda step, group: triangle(step, group) * (step >= first_steps[group])

@@ -1,0 +1,86 @@
+"""Turns a pretrained model into the start of a task's model."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from lmkiln.data_pipeline.tokenization.markers import MARKERS, with_markers
+from lmkiln.errors import InputError
+from lmkiln.models.architecture import Layout
+from lmkiln.models.stock.classes import model_type_of
+from lmkiln.storage import Location
+from lmkiln.trainers.finetune.step import Finetune
+from lmkiln.trainers.model_folder import Blueprint, fill_weights, weights_in, with_added_rows
+from lmkiln.trainers.tasks.task import Task
+
+_GPT1_LM_WEIGHT = 0.5
+
+
+def check_start(options: Finetune, start: Blueprint) -> None:
+    architecture = start.architecture
+    if (options.seq_len or 0) > architecture.max_length:
+        raise InputError(f"seq_len {options.seq_len} is more than the model's {architecture.max_length}; lower it")
+    if (options.transfer_layers or 0) > architecture.layers:
+        raise InputError(f"transfer_layers is more than the model's {architecture.layers} layers; lower it")
+    if options.lm_weight and not (architecture.causal and (architecture.tied or start.objective == "causal-lm")):
+        raise InputError("lm_weight needs a causal language model; remove it")
+
+
+def _marked(start: Blueprint) -> Blueprint:
+    """A decoder in GPT-1's layout. Its start token is the one that documents began with in pretraining."""
+    vocabulary, before = with_markers(start.vocabulary), start.architecture.framing.before or ("start",)
+    layout = Layout(before=before, between=("delimiter",), after=("extract",))
+    rows = max(start.architecture.vocab_size, vocabulary.size)
+    architecture = start.architecture.model_copy(update={"layout": layout, "vocab_size": rows})
+    return replace(start, architecture=architecture, vocabulary=vocabulary)
+
+
+def _keeps_head(start: Blueprint, task: str, labels: Any) -> bool:
+    """A regression's head is tied to the scale of its old values."""
+    return start.objective == task != "regress" and set(start.objective_options.get("labels", ())) == set(labels)
+
+
+def task_blueprint(options: Finetune, start: Blueprint, from_data: Mapping[str, Any]) -> Blueprint:
+    causal, pairs = start.architecture.causal, from_data.get("pairs")
+    if options.both_orders and not pairs:
+        raise InputError("both_orders is for pairs of texts; remove it, or name text_pair in `columns`")
+    is_gpt1 = model_type_of(start.family) == "openai-gpt" and not options.freeze_backbone
+    similarity = causal and pairs and options.task == "regress"
+    chosen = {
+        "length": options.seq_len,
+        "crf": options.crf,
+        "both_orders": similarity if options.both_orders is None else options.both_orders,
+        "lm_weight": _GPT1_LM_WEIGHT * is_gpt1 if options.lm_weight is None else options.lm_weight,
+    }
+    task_options = {**from_data, **{name: value for name, value in chosen.items() if value}}
+    if "labels" in from_data and _keeps_head(start, options.task, from_data["labels"]):
+        task_options["labels"] = start.objective_options["labels"]
+    lineage = (*start.lineage, {"kind": options.kind, **options.keyed_options()})
+    blueprint = _marked(start) if causal else start
+    return replace(blueprint, objective=options.task, objective_options=task_options, lineage=lineage)
+
+
+def load_start(options: Finetune, start: Blueprint, blueprint: Blueprint) -> Task:
+    """The markers start as copies of the end marker. A head is kept if it does the same task with the same labels."""
+    task = blueprint.build(options.seed, blank_backbone=options.transfer_layers is None)
+    assert isinstance(task, Task)
+    folder, special = Location(options.model), blueprint.vocabulary.special
+    stored, fresh = weights_in(folder), dict(task.named_parameters())
+    added = {special[role]: [special["end"]] for role in MARKERS.keys() & special.keys() - start.vocabulary.special.keys()}
+    whole = options.transfer_layers is None
+    groups = task.backbone.layer_groups()[: None if whole else 1 + (options.transfer_layers or 0)]
+    transferred = {parameter for group in groups for module in group for parameter in module.parameters()}
+    same_head = whole and _keeps_head(start, options.task, blueprint.objective_options.get("labels", ()))
+
+    def weight(name: str) -> Tensor | None:
+        needed = fresh[name] in transferred or name == "head.weight"
+        welcome = (whole and name.startswith("pooler.")) or (same_head and name.startswith(("scores.", "crf.")))
+        tensor = stored(name) if needed or welcome else None
+        if tensor is None:
+            return None if needed else fresh[name].detach()
+        return with_added_rows(name, tensor, len(fresh[name]), added)
+
+    fill_weights(task, weight, folder)
+    return task

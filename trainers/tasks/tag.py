@@ -1,0 +1,178 @@
+"""A tag for each word or character: named entities, parts of speech and the like."""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from statistics import fmean
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lmkiln.data_pipeline.labelled.example import Example
+from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
+from lmkiln.errors import InputError
+from lmkiln.models.crf import CRF
+from lmkiln.models.transformer import Transformer
+from lmkiln.step import Metrics
+from lmkiln.trainers.packing import windows
+from lmkiln.trainers.tasks.alignment import Aligned, Anchor, align_characters, align_words, split_words, words_of
+from lmkiln.trainers.tasks.labels import Sightings, learnable, rarest, refuse_unknown, sightings
+from lmkiln.trainers.tasks.schemes import OUTSIDE, entities, marks_entities, parse, to_bio
+from lmkiln.trainers.tasks.scoring import ClassCounts, Numbers, Verdict, ratio
+from lmkiln.trainers.tasks.task import Answer, Feature, Places, Task, padded
+
+_UNLIKELY = -4.0  # a CRF's first score for entering an entity in its middle
+
+
+def _classes(examples: Sequence[Example], spans: bool) -> Sightings:
+    """The tags or, where they mark spans, the kinds of entity."""
+    tags = sightings((tag, example.place) for example in examples for tag in example.label)
+    if not spans:
+        return tags
+    kinds = []
+    for tag, place in tags.items():
+        if not (parsed := parse(tag)):
+            raise InputError(f"{place}: '{tag}' is among tags that mark entities; write O, or B-KIND and I-KIND")
+        kinds += [(parsed[1], place)] * (parsed[0] != OUTSIDE)
+    return sightings(kinds)
+
+
+def _marks_entities(examples: Sequence[Example]) -> bool:
+    return marks_entities({tag for example in examples for tag in example.label})
+
+
+class Tag(Task):
+    name = "tag"
+    per_token = True
+    usual_length = 512
+
+    def __init__(
+        self,
+        backbone: Transformer,
+        vocabulary: Vocabulary,
+        labels: Sequence[str],
+        characters: bool = False,
+        crf: bool = False,
+        **shared: Any,
+    ) -> None:
+        super().__init__(backbone, vocabulary, len(labels), **shared)
+        self.labels, self.characters, self.spans = labels, characters, marks_entities(labels)
+        self.metric = "f1" if self.spans else "accuracy"
+        self.classes = sorted({kind for label in labels for kind, _, _ in entities([label])}) if self.spans else labels
+        self._numbers = {label: number for number, label in enumerate(labels)}
+        self.crf = None
+        if crf:
+            breaks = [[self.spans and b[:2] == "I-" and a[1:] != b[1:] for b in labels] for a in labels]
+            self.crf = CRF(_UNLIKELY * torch.tensor(breaks))
+
+    @classmethod
+    def options_for(cls, train: Sequence[Example], valid: Sequence[Example]) -> dict[str, Any]:
+        spans = _marks_entities(train)
+        labels = learnable(_classes(train, spans), _classes(valid, spans))
+        labels = [OUTSIDE, *(f"{part}-{kind}" for kind in labels for part in "BI")] if spans else labels
+        if len(labels) < 2:
+            raise InputError(f"{train[0].place}: every word has the same tag; check `columns`")
+        characters = all(end - start == 1 for example in (*train, *valid) for start, end in example.words)
+        return {"labels": labels, "characters": characters}
+
+    @classmethod
+    def strata(cls, examples: Sequence[Example]) -> Sequence[Hashable]:
+        spans = _marks_entities(examples)
+        return rarest([{e.kind for e in entities(one.label)} if spans else set(one.label) for one in examples])
+
+    def check(self, examples: Sequence[Example]) -> None:
+        refuse_unknown(_classes(examples, self.spans), self.classes)
+
+    def example_of(self, texts: Sequence[str], listed: bool) -> Example:
+        """A list holds the words, and a string is split into them."""
+        text = ("" if self.characters else " ").join(texts)
+        if self.characters:
+            return Example((text,), words=tuple(pairwise(range(len(text) + 1))))
+        starts = accumulate((len(word) + 1 for word in texts), initial=0)
+        given = tuple((start, start + len(word)) for word, start in zip(texts, starts, strict=False))
+        return Example((text,), words=given if listed else split_words(text))
+
+    def _windows(self, number: int, example: Example, aligned: Aligned) -> Iterator[Feature]:
+        """Windows overlap for context, and each word belongs to the one in which it is furthest from an edge."""
+        room, tokens = self.frame.room(1), [anchor.token for anchor in aligned.anchors]
+        stretches = windows(len(aligned.ids), room, room // 4)
+        cuts = [bisect_left(tokens, (earlier.stop + later.start) // 2) for earlier, later in pairwise(stretches)]
+        tags = example.label and (to_bio(example.label) if self.spans else example.label)
+        for stretch, (first, end) in zip(stretches, pairwise([0, *cuts, len(tokens)]), strict=True):
+            if anchors := aligned.anchors[first:end]:
+                # An imported model may spell its tags in another scheme; it is only scored, and needs no targets.
+                target = [self._numbers.get(tags[anchor.word], 0) if tags else 0 for anchor in anchors]
+                places = [len(self.frame.before) + anchor.token - stretch.start for anchor in anchors]
+                yield Feature(number, [self.frame(aligned.ids[stretch.start : stretch.stop])], target, (anchors, places))
+
+    def encode(self, examples: Sequence[Example]) -> list[Feature]:
+        for example in examples if self.characters else ():
+            if any(end - start != 1 for start, end in example.words):
+                raise InputError(f"{example.place}: this model tags characters; give one on each line")
+        aligned = (align_characters if self.characters else align_words)(examples, self.vocabulary)
+        return [f for number, example in enumerate(examples) for f in self._windows(number, example, aligned[number])]
+
+    def extras(self, features: Sequence[Feature], starts: Places) -> tuple[Mapping[str, Tensor], int]:
+        places, real = padded([start + feature.window[1] for start, feature in zip(starts, features, strict=True)])
+        targets, _ = padded([feature.target for feature in features])
+        return {"places": places, "real": real, "targets": targets}, int(real.sum())
+
+    def loss(self, scores: Tensor, extras: Mapping[str, Tensor]) -> Tensor:
+        scores, real, targets = scores[extras["places"]], extras["real"], extras["targets"]
+        if self.crf:
+            loss: Tensor = self.crf(scores, real, targets)
+            return loss
+        return F.cross_entropy(scores.flatten(0, 1), targets.masked_fill(~real, -100).flatten(), reduction="sum")
+
+    def decode(self, scores: Tensor, extras: Mapping[str, Tensor]) -> list[Any]:
+        scores = scores[extras["places"]]
+        best = self.crf(scores, extras["real"]) if self.crf else scores.argmax(-1)
+        chances = scores.softmax(-1).gather(2, best[..., None])[..., 0]
+        return list(zip(best.tolist(), chances.tolist(), strict=True))
+
+    def _spread(self, count: int, tagged: Sequence[tuple[Anchor, str]]) -> list[str]:
+        """A tag for each word. Characters follow their token, and a space is inside an entity that goes on after it."""
+        tags = [OUTSIDE if self.spans else tagged[0][1] if tagged else self.labels[0]] * count
+        for (anchor, tag), later in pairwise([*tagged, (Anchor(0, count, count), OUTSIDE)]):
+            inside = f"I{tag[1:]}" if self.spans and tag != OUTSIDE else tag
+            end = later[0].word if later[1] == inside or not self.spans else anchor.end
+            tags[anchor.word : end] = [tag, *[inside] * (end - anchor.word - 1)]
+        return tags
+
+    def answer(self, example: Example, windows: Sequence[tuple[Feature, Any]]) -> Answer:
+        found = sorted(row for feature, output in windows for row in zip(feature.window[0], *output, strict=False))
+        tags = [self.labels[number] for _, number, _ in found]
+        tagged = list(zip((anchor for anchor, _, _ in found), to_bio(tags) if self.spans else tags, strict=True))
+        tags, words = self._spread(len(example.words), tagged), example.words
+        answer: Answer = {"words": words_of(example), "tags": tags, "offsets": list(map(list, words))}
+        if not self.spans:
+            return answer
+        chances, marked = {anchor.word: chance for anchor, _, chance in found}, []
+        for kind, first, end in entities(tags):
+            start, stop = words[first][0], words[end - 1][1]
+            chance = fmean(chances[word] for word in range(first, end) if word in chances)
+            marked.append({"label": kind, "text": example.texts[0][start:stop], "start": start, "end": stop, "score": chance})
+        return {"entities": marked, **answer}
+
+    def judge(self, example: Example, answer: Answer) -> Verdict:
+        wanted = to_bio(example.label) if self.spans else example.label
+        sides = [
+            {(first, end): kind for kind, first, end in entities(tags)}
+            if self.spans
+            else {(place, place + 1): tag for place, tag in enumerate(tags)}
+            for tags in (wanted, answer["tags"])
+        ]
+        outcomes = {span: (sides[0].get(span), sides[1].get(span)) for span in sorted({*sides[0], *sides[1]})}
+        wrong, text, words = [span for span, (a, b) in outcomes.items() if a != b], example.texts[0], example.words
+        shown = [
+            "; ".join(f"{text[words[a][0] : words[b - 1][1]]}: {side[a, b]}" for a, b in wrong if (a, b) in side)
+            for side in sides
+        ]
+        right = sum(a == b for a, b in zip(wanted, answer["tags"], strict=True))
+        return Verdict(shown[0], shown[1], len(wrong), [right, len(wanted)], list(outcomes.values()))
+
+    def summarise(self, sums: Numbers) -> Metrics:
+        counts = ClassCounts(sums[3:])
+        return {**counts.retrieval(), "tag_accuracy": ratio(sums[1], sums[2])} if self.spans else counts.one_of_several()
