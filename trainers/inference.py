@@ -122,7 +122,7 @@ class Model:
     def answers(self, examples: Sequence[Example]) -> list[Answer]:
         task, answers = self.task, []
         for first in range(0, len(examples), _EXAMPLES_AT_ONCE):
-            some = examples[first : first + _EXAMPLES_AT_ONCE]
+            some = [task.completed(example) for example in examples[first : first + _EXAMPLES_AT_ONCE]]
             features = task.encode(some)
             batches = [[features[n] for n in batch] for batch in self._by_size([f.size for f in features])]
             outputs = [output for batch in batches for output in task(task.collate(batch).to(self.device))]

@@ -80,7 +80,7 @@ def predict(parser: Parser) -> None:
         answers = model.predict([text.split("\t", most_parts) for text in texts] if parted else texts)
     else:
         found = _read(arguments, model.task.name, model.task.pairs)
-        rows, answers = [row for _, row in found], model.answers([model.task.as_input(example) for example, _ in found])
+        rows, answers = [row for _, row in found], model.answers([example for example, _ in found])
     _write(arguments, rows, answers)
     if cut := sum("truncated" in answer for answer in answers):
         say(f"{cut:,} of {len(answers):,} inputs were cut to fit in {model.task.frame.length} tokens")

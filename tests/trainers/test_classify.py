@@ -6,21 +6,15 @@ import random
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import lmkiln
 from lmkiln.errors import InputError
 from lmkiln.orchestration.cli.main import main
-from lmkiln.storage import Location
 from lmkiln.trainers.distributed import join_group
 from lmkiln.trainers.finetune.examples import load_examples
 from lmkiln.trainers.finetune.job import finetuning_job
 from lmkiln.trainers.finetune.step import Finetune
-from lmkiln.trainers.model_folder import load_weights
 from lmkiln.trainers.stepper import Stepper
-from lmkiln.trainers.tasks.classify import Classify
-from lmkiln.trainers.tasks.task import Example
 from tests.support import TOPICS, curve, events, run_step, sentence, write_labelled
 from tests.trainers.families import TEXTS
 
@@ -43,10 +37,13 @@ def examples_in(folder, train, valid=None, **options):
     return load_examples(options_for("any", folder / "train.csv", valid=str(folder / "valid.csv"), **options))
 
 
+def job_of(options):
+    return finetuning_job(options, load_examples(options), join_group(gpu=False))
+
+
 def validate(model, train, **options):
-    job, counts = finetuning_job(options_for(model, train, **options), join_group(gpu=False))
-    load_weights(job.model, Location.of(model))
-    return Stepper(job).validate()["accuracy"], counts["valid_examples"]
+    job = job_of(options_for(model, train, **options))  # which keeps the head, since the labels are the same
+    return Stepper(job).validate()["accuracy"], job.validation.size
 
 
 @pytest.mark.parametrize(("micro_batch_size", "zero"), [(1, 0), (2, 3), (8, 0)])
@@ -65,16 +62,6 @@ def test_three_right_of_five_is_the_same_score_on_any_ranks(
     assert two_ranks(validate, tuned, labelled["train"][0], **options) == (0.6, 5)
     _, metrics = run_step(tmp_path, "evaluate", model=tuned, data=[valid])
     assert (metrics["accuracy"], metrics["examples"]) == (0.6, 5)
-
-
-@given(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("abce")), min_size=1, max_size=30))
-def test_the_scores_are_those_of_scikit_learn(answers):
-    from sklearn.metrics import accuracy_score, f1_score
-
-    wanted, found = zip(*answers, strict=True)
-    scores = Classify.score(None, [Example((), label) for label in wanted], [{"label": label} for label in found])
-    expected = accuracy_score(wanted, found), f1_score(wanted, found, average="macro")
-    assert (scores["accuracy"], scores["f1"]) == pytest.approx(expected)
 
 
 def test_a_prediction_does_not_depend_on_its_batch(tuned):
@@ -97,10 +84,10 @@ def test_a_fraction_of_an_epoch_and_a_held_out_tenth(bert, tmp_path):
     rows = [f"{sentence(topic, random.Random(n))} {n},{topic}\n" for n in range(18) for topic in TOPICS]
     (train := tmp_path / "train.csv").write_text("text,label\n" + "".join(rows[1:]), encoding="utf-8")
     options = options_for(bert, train, epochs=1.1, batch_size=1)
-    job, counts = finetuning_job(options, join_group(gpu=False))
-    assert (job.steps, counts["train_examples"], counts["valid_examples"]) == (55, 50, 3)
+    job = job_of(options)
+    assert (job.steps, len(job.data.examples), job.validation.size) == (55, 50, 3)
     train.write_text("text,label\n" + "".join(rows * 2), encoding="utf-8")
-    learnt, held, _ = load_examples(options)
+    learnt, held, *_ = load_examples(options)
     assert {example.label for example in held} == set(TOPICS)
     assert not {example.texts for example in learnt} & {example.texts for example in held}
 

@@ -5,7 +5,7 @@ import torch
 
 import lmkiln
 from lmkiln.errors import InputError
-from lmkiln.trainers.packing import frame
+from lmkiln.trainers.packing import Framer
 from tests.support import SMALL_MODEL, run_step
 from tests.trainers.families import DECODERS, ENCODERS, TEXTS, logit_gap, stock, trained
 
@@ -44,7 +44,7 @@ def test_a_classifier_of_pairs_keeps_its_labels_scores_and_tokens(shards, family
     vocabulary = model.module.vocabulary
     for texts in (["Hello 한국어 Café 😀"], ["a [SEP] b"], ["goats", "학생이"]):
         framed, found = (
-            frame(vocabulary.encode(texts), model.module.backbone, vocabulary),
+            Framer(model.module.backbone, vocabulary)(*vocabulary.encode(texts)),
             tokenizer(*texts, split_special_tokens=True),
         )
         assert found["input_ids"] == framed.ids

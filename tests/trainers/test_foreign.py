@@ -26,6 +26,7 @@ CLASSES = {
     "BertForMaskedLM": {**FFN, "tie_word_embeddings": False, "hidden_act": "gelu_new"},
     "RobertaForMaskedLM": {**FFN, "type_vocab_size": 1},
     "XLMRobertaForMaskedLM": FFN,
+    "DistilBertForMaskedLM": {"hidden_dim": 44},
     "GPT2LMHeadModel": {"n_inner": 44},
     "OpenAIGPTLMHeadModel": {},
     "ModernBertForMaskedLM": {**FFN, "local_attention": 6, "pad_token_id": 0},

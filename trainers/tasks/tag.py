@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import accumulate, pairwise
 from statistics import fmean
 from typing import Any
@@ -86,13 +87,18 @@ class Tag(Task):
         refuse_unknown(_classes(examples, self.spans), self.classes)
 
     def example_of(self, texts: Sequence[str], listed: bool) -> Example:
-        """A list holds the words, and a string is split into them."""
-        text = ("" if self.characters else " ").join(texts)
-        if self.characters:
-            return Example((text,), words=tuple(pairwise(range(len(text) + 1))))
+        """A list holds the words."""
+        if self.characters or not listed:
+            return Example(("".join(texts),))
         starts = accumulate((len(word) + 1 for word in texts), initial=0)
-        given = tuple((start, start + len(word)) for word, start in zip(texts, starts, strict=False))
-        return Example((text,), words=given if listed else split_words(text))
+        words = tuple((start, start + len(word)) for word, start in zip(texts, starts, strict=False))
+        return Example((" ".join(texts),), words=words)
+
+    def completed(self, example: Example) -> Example:
+        if example.words:
+            return example
+        [text] = example.texts
+        return replace(example, words=tuple(pairwise(range(len(text) + 1))) if self.characters else split_words(text))
 
     def _windows(self, number: int, example: Example, aligned: Aligned) -> Iterator[Feature]:
         """Windows overlap for context, and each word belongs to the one in which it is furthest from an edge."""

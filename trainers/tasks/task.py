@@ -93,6 +93,10 @@ class Task(Objective):
         """An input of `predict`, which the user gave as one string or `listed`."""
         return Example(tuple(texts))
 
+    def completed(self, example: Example) -> Example:
+        """With what a labelled file would have given besides the texts."""
+        return example
+
     def encode(self, examples: Sequence[Example]) -> list[Feature]:
         raise NotImplementedError
 

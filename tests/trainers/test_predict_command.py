@@ -1,0 +1,58 @@
+"""`lmkiln predict` and `lmkiln embed` on files and stdin."""
+
+import csv
+import io
+import json
+import sys
+
+import pytest
+
+import lmkiln
+from lmkiln.orchestration.cli.main import main
+from tests.trainers.task_data import CASES, tuned
+from tests.trainers.test_tasks import rounded
+
+
+@pytest.fixture
+def printed(capsys, monkeypatch):
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
+        capsys.readouterr()
+        assert main(list(map(str, arguments))) == 0, capsys.readouterr().err
+        return [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+
+    return run
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_labelled_file_is_answered_in_order_from_a_path_or_stdin(shards, case, printed):
+    folder, _ = tuned(shards, "modern-bert", case)
+    file, model = folder.parent / "valid.jsonl", lmkiln.load(folder)
+    rows = [list(json.loads(line).values())[:-1] for line in file.read_text().splitlines()]
+    expected = model.predict([row if len(row) > 1 else row[0] for row in rows])
+    records = printed("predict", folder, file)
+    assert [{name: record[name] for name in expected[0]} for record in records] == rounded(expected)
+    assert printed("predict", folder, "--input", file) == printed("predict", folder, stdin=file.read_text()) == records
+
+
+def test_csv_keeps_the_columns_and_runs_no_formula(shards, printed, tmp_path):
+    folder, _ = tuned(shards, "modern-bert", "classify")
+    (file := tmp_path / "in.csv").write_text("id;본문;label\n-1;=SUM(A1) gulls;x\n007;@학생이 광장을;+cmd\n", "cp949")
+    assert printed("predict", folder, file, "--encoding", "cp949", "--output", tmp_path / "out.csv") == []
+    header, *rows = csv.reader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines())
+    assert header == ["id", "본문", "input_label", "label", "score"]
+    assert [row[:3] for row in rows] == [["-1", "'=SUM(A1) gulls", "x"], ["007", "'@학생이 광장을", "'+cmd"]]
+    assert rows[1][3] == "도시"
+
+
+def test_an_input_is_never_overwritten(shards, tmp_path):
+    (file := tmp_path / "in.csv").write_text("text\ngulls\n")
+    assert main(["predict", str(tuned(shards, "modern-bert", "classify")[0]), str(file), "--output", str(file)]) == 2
+    assert file.read_text() == "text\ngulls\n"
+
+
+def test_empty_lines_keep_their_place(shards, printed):
+    folder, _ = tuned(shards, "modern-bert", "tag")
+    assert [found["words"] for found in printed("predict", folder, stdin="hens\n\ngulls.\n")] == [["hens"], [], ["gulls", "."]]
+    vectors = [found["embedding"] for found in printed("embed", folder, stdin="hens\n\n")]
+    assert vectors == lmkiln.load(folder).embed(["hens", ""]).tolist()
