@@ -16,7 +16,11 @@ class CRF(nn.Module):
 
         `scores` is [sequences, length, tags], and `real` marks the first one or more places of each sequence.
         """
-        return self._decode(scores, real) if tags is None else self._log_total(scores, real) - self._path(scores, real, tags)
+        return (
+            self._decode(scores, real)
+            if tags is None
+            else self._log_total(scores, real) - self._path(scores, real, tags)
+        )
 
     def _path(self, scores: Tensor, real: Tensor, tags: Tensor) -> Tensor:
         emitted = scores.gather(2, tags[..., None])[..., 0] * real

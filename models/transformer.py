@@ -131,7 +131,9 @@ class Transformer(Backbone):
         theta = (reach and config.local_rope_theta) or config.rope_theta
         return rotary_angles(positions, config.head_size, theta) if config.positions == "rotary" else None
 
-    def forward(self, tokens: Tokens, caches: Sequence[KeyValues] | None = None, wanted: Tensor | None = None) -> Tensor:
+    def forward(
+        self, tokens: Tokens, caches: Sequence[KeyValues] | None = None, wanted: Tensor | None = None
+    ) -> Tensor:
         """With `caches`, `tokens.sequences` covers the cached tokens too.
 
         Given the `wanted` places, it returns only their states, and most of the last block is spared the others.

@@ -73,7 +73,12 @@ def device_memory(device: torch.device, workers_on_host: int) -> float:
 
 
 def resolve_settings(
-    options: TrainingStep, device: torch.device, architecture: TransformerConfig, length: int, worker_flops: float, usual_length: int = 0
+    options: TrainingStep,
+    device: torch.device,
+    architecture: TransformerConfig,
+    length: int,
+    worker_flops: float,
+    usual_length: int = 0,
 ) -> Settings:
     """`worker_flops` is the work in batches of one fixed shape, the only kind worth compiling for.
 

@@ -169,8 +169,13 @@ def test_a_failed_member_stops_only_what_needs_the_best(sweep):
     with pytest.raises(TrainingError, match="diverged"):
         runner.run()
     assert runner.statuses == {
-        "tune[epochs=9]": "failed", "tune[epochs=2]": "done", "tune": "failed", "hub": "skipped",
-        "all[tune.epochs=9]": "skipped", "all[tune.epochs=2]": "done", "all": "skipped",
+        "tune[epochs=9]": "failed",
+        "tune[epochs=2]": "done",
+        "tune": "failed",
+        "hub": "skipped",
+        "all[tune.epochs=9]": "skipped",
+        "all[tune.epochs=2]": "done",
+        "all": "skipped",
     }
 
 

@@ -103,5 +103,6 @@ def untrained(shards, family):
 def tuned(shards, family, case, **options):
     """The model's folder and its metrics."""
     folder = Path(tempfile.mkdtemp(dir=shards.parent))
-    usual = {"epochs": 4, "batch_size": 16, "learning_rate": 0.005, "precision": "fp32", "valid_every": 4}
+    epochs = 12 if family == "gpt1" or case == "characters" else 4
+    usual = {"epochs": epochs, "batch_size": 16, "learning_rate": 0.005, "precision": "fp32", "valid_every": epochs}
     return run_step(folder, "finetune", model=untrained(shards, family), **files_for(case, folder), **usual | options)

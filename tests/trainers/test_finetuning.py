@@ -23,7 +23,9 @@ from tests.trainers.task_data import files_for, question, untrained, write_recor
 
 
 def options_of(**options):
-    return Finetune.parse({name: str(value[0]) if isinstance(value, list) else value for name, value in options.items()})
+    return Finetune.parse(
+        {name: str(value[0]) if isinstance(value, list) else value for name, value in options.items()}
+    )
 
 
 def job_of(model, **options):
@@ -83,7 +85,10 @@ def test_a_frozen_backbone_is_stored_unchanged(shards, tmp_path):
 
 def test_only_the_first_layers_are_transferred(shards, tmp_path):
     start = trained(shards, "bert")
-    job, stored = job_of(start, transfer_layers=1, **files_for("classify", tmp_path, 16)), weights_in(Location.of(start))
+    job, stored = (
+        job_of(start, transfer_layers=1, **files_for("classify", tmp_path, 16)),
+        weights_in(Location.of(start)),
+    )
     weights = job.to_stored(dict(job.model.named_parameters()))
     kept = {name for name in weights if stored(name) is not None and torch.equal(weights[name], stored(name))}
     assert kept == {name for name in weights if layer_of(name) in ("tables", "0")}
@@ -140,7 +145,9 @@ def test_a_resume_while_thawing_ends_with_the_same_model_and_report(shards, tmp_
 def test_a_split_is_stratified_named_and_steady_as_rows_are_added(shards, tmp_path):
     rows = [{"text": f"gulls {number}", "label": "rare" if number % 10 == 0 else "usual"} for number in range(440)]
     train = write_records(tmp_path / "train.jsonl", rows[:400])
-    folder, _ = run_step(tmp_path, "finetune", model=untrained(shards, "bert"), task="classify", train=[train], epochs=0.1)
+    folder, _ = run_step(
+        tmp_path, "finetune", model=untrained(shards, "bert"), task="classify", train=[train], epochs=0.1
+    )
     held = read_held_out(Location.of(folder))
     assert sorted(example.label for example in held) == ["rare"] * 4 + ["usual"] * 36
     assert "a stratified tenth of `train` is held out: 40 examples" in events(tmp_path, "note")[0]["text"]
@@ -152,7 +159,9 @@ def test_a_split_is_stratified_named_and_steady_as_rows_are_added(shards, tmp_pa
 def test_questions_are_split_by_article(tmp_path):
     rng = random.Random(0)
     rows = [{**question(rng), "title": f"article {number % 20}"} for number in range(100)]
-    train, valid, *_ = load_examples(options_of(model="any", task="qa", train=[write_records(tmp_path / "q.jsonl", rows)]))
+    train, valid, *_ = load_examples(
+        options_of(model="any", task="qa", train=[write_records(tmp_path / "q.jsonl", rows)])
+    )
     assert len(valid) == 10
     assert not {example.group for example in train} & {example.group for example in valid}
 
@@ -161,7 +170,10 @@ def test_a_sample_has_every_label_and_lies_within_a_larger_one(tmp_path):
     rows = [{"text": f"gulls {number}", "label": str(min(number, 2))} for number in range(200)]
     files = {split: [write_records(tmp_path / f"{split}.jsonl", rows)] for split in ("train", "valid")}
     small, large, other = (
-        {replace(example, place="") for example in load_examples(options_of(model="a", task="classify", **files, **more)).train}
+        {
+            replace(example, place="")
+            for example in load_examples(options_of(model="a", task="classify", **files, **more)).train
+        }
         for more in ({"max_examples": 10}, {"max_examples": 50}, {"max_examples": 50, "seed": 1})
     )
     assert (len(small), len(large), len({example.label for example in small})) == (10, 50, 3)

@@ -53,6 +53,10 @@ def test_an_input_is_never_overwritten(shards, tmp_path):
 
 def test_empty_lines_keep_their_place(shards, printed):
     folder, _ = tuned(shards, "modern-bert", "tag")
-    assert [found["words"] for found in printed("predict", folder, stdin="hens\n\ngulls.\n")] == [["hens"], [], ["gulls", "."]]
+    assert [found["words"] for found in printed("predict", folder, stdin="hens\n\ngulls.\n")] == [
+        ["hens"],
+        [],
+        ["gulls", "."],
+    ]
     vectors = [found["embedding"] for found in printed("embed", folder, stdin="hens\n\n")]
     assert vectors == lmkiln.load(folder).embed(["hens", ""]).tolist()

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
+from torchmetrics.functional.text import squad
 
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
@@ -86,15 +87,14 @@ def test_schemes_become_bio():
     assert not marks_entities(["NN", "VB", "-LRB-", "S", "IN", "E"])
 
 
-@pytest.mark.parametrize(
-    ("answers", "found"),
-    [(["The Denver Broncos"], "denver broncos!"), (["a cat", "cat food"], "the cat's food"), ([], ""), ([], "x")],
-)
-def test_english_answers(answers, found):
-    from transformers.data.metrics.squad_metrics import compute_exact, compute_f1
+PHRASES = st.lists(st.sampled_from(["The", "a", "cat", "Cat's", "food!", "(1989)", "-"]), max_size=4).map(" ".join)
 
-    expected = [max(score(answer, found) for answer in answers or [""]) for score in (compute_exact, compute_f1)]
-    assert overlap(answers, found, characters=False) == pytest.approx(expected)
+
+@given(st.lists(PHRASES.map("{} cat".format), max_size=3), PHRASES)
+def test_english_answers(answers, found):
+    wanted = {"id": "1", "answers": {"text": answers or [""]}}
+    expected = {name: score.item() / 100 for name, score in squad({"id": "1", "prediction_text": found}, wanted).items()}
+    assert overlap(answers, found, characters=False) == pytest.approx((expected["exact_match"], expected["f1"]))
 
 
 def test_korean_answers_are_scored_by_character():

@@ -59,8 +59,8 @@ def test_a_head_computes_the_same_after_export_and_import(shards, start, case, t
     ("family", "case", "options", "message"),
     [
         ("modern-bert", "tag", {"crf": True}, "crf: false"),
-        ("gpt1", "regress", {"epochs": 12}, "both_orders: false"),
-        ("gpt1", "choice", {"epochs": 12}, "no OpenAIGPT class for a choice model"),
+        ("gpt1", "regress", {}, "both_orders: false"),
+        ("gpt1", "choice", {}, "no OpenAIGPT class for a choice model"),
     ],
 )
 def test_a_head_with_no_equivalent_is_refused(shards, family, case, options, message, tmp_path):

@@ -28,7 +28,7 @@ def rounded(answer):
 @pytest.mark.parametrize("family", ["modern-bert", "gpt1"])
 @pytest.mark.parametrize("case", CASES)
 def test_a_task_is_learnt_scored_again_and_independent_of_its_batch(shards, family, case, tmp_path):
-    folder, metrics = tuned(shards, family, case, **({"epochs": 12} if family == "gpt1" else {}))
+    folder, metrics = tuned(shards, family, case)
     model = lmkiln.load(folder)
     assert metrics[model.task.metric] > 0.8
     _, again = run_step(tmp_path, "evaluate", model=folder, data=[folder.parent / "valid.jsonl"])
@@ -64,7 +64,9 @@ def test_entities_are_slices_of_the_text_as_given(shards, case, form):
 def test_a_word_that_the_tokenizer_drops_keeps_its_place(shards, monkeypatch):
     start = lmkiln.load(untrained(shards, "bert")).module
     encode = start.vocabulary.encode
-    monkeypatch.setattr(start.vocabulary, "encode", lambda texts: [[] if "\u200b" in t else encode([t])[0] for t in texts])
+    monkeypatch.setattr(
+        start.vocabulary, "encode", lambda texts: [[] if "\u200b" in t else encode([t])[0] for t in texts]
+    )
     example = Example(("Ann \u200b Oslo",), ("B-PER", "O", "B-LOC"), words=((0, 3), (4, 5), (6, 10)))
     task = Tag(start.backbone, start.vocabulary, **Tag.options_for([example], []))
     batch = task.collate(task.encode([example]))
@@ -117,7 +119,7 @@ def test_windows_cover_the_context_and_only_whole_answers_are_targets(shards, le
 
 
 def test_a_decoder_has_gpt1s_layout_losses_and_orders(shards):
-    model = lmkiln.load(tuned(shards, "gpt1", "regress", epochs=12)[0])
+    model = lmkiln.load(tuned(shards, "gpt1", "regress")[0])
     task, special = model.task, model.task.vocabulary.special
     [first, second], [feature] = task.vocabulary.encode(["hens", "gulls"]), task.encode([Example(("hens", "gulls"))])
     assert feature.sequences[0].ids == [special["end"], *first, special["delimiter"], *second, special["extract"]]

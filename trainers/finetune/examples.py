@@ -33,7 +33,9 @@ def _hold_out(task: type[Task], examples: Sequence[Example]) -> tuple[list[Examp
     grouped = len({example.group for example in examples}) >= _FEWEST_GROUPS and all(e.group for e in examples)
     units = [text_hash([example.group] if grouped else example.texts) for example in examples]
     strata: dict[Hashable, list[int]] = defaultdict(list)
-    for unit, stratum in dict(zip(units, [None] * len(units) if grouped else task.strata(examples), strict=True)).items():
+    for unit, stratum in dict(
+        zip(units, [None] * len(units) if grouped else task.strata(examples), strict=True)
+    ).items():
         strata[stratum].append(unit)
     held = {
         unit

@@ -97,7 +97,9 @@ def finetuning_job(options: Finetune, examples: Examples, device: torch.device) 
     groups, schedule = optimization(options, task, blueprint.family, steps, train.per_epoch)
     sizes = [feature.size for feature in features]
     settings = resolve_settings(options, device, blueprint.architecture, max(sizes), 0, math.ceil(fmean(sizes)))
-    job = Job(blueprint, task, groups, train, steps, schedule, validation, settings, options.seed, options.checkpoint_every)
+    job = Job(
+        blueprint, task, groups, train, steps, schedule, validation, settings, options.seed, options.checkpoint_every
+    )
     return replace(job, to_stored=rows.to_stored, from_stored=rows.from_stored) if rows else job
 
 

@@ -68,7 +68,9 @@ def load_start(options: Finetune, start: Blueprint, blueprint: Blueprint) -> Tas
     assert isinstance(task, Task)
     folder, special = Location(options.model), blueprint.vocabulary.special
     stored, fresh = weights_in(folder), dict(task.named_parameters())
-    added = {special[role]: [special["end"]] for role in MARKERS.keys() & special.keys() - start.vocabulary.special.keys()}
+    added = {
+        special[role]: [special["end"]] for role in MARKERS.keys() & special.keys() - start.vocabulary.special.keys()
+    }
     whole = options.transfer_layers is None
     groups = task.backbone.layer_groups()[: None if whole else 1 + (options.transfer_layers or 0)]
     transferred = {parameter for group in groups for module in group for parameter in module.parameters()}

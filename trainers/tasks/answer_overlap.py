@@ -12,8 +12,8 @@ _UNSPACED = re.compile("[\u1100-\u11ff\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7a3]")
 
 
 def counts_characters(question: str) -> bool:
-    """Korean joins particles to its words, and Japanese and Chinese have no spaces, so words would score too harshly."""
-    return 4 * len(_UNSPACED.findall(question)) > sum(map(str.isalpha, question)) // 2
+    """Korean joins particles to words, and Japanese and Chinese have no spaces, so words would score too harshly."""
+    return 6 * len(_UNSPACED.findall(question)) > sum(map(str.isalpha, question))
 
 
 def _words(text: str, characters: bool) -> list[str]:

@@ -61,7 +61,9 @@ class Choice(Task):
     def judge(self, example: Example, answer: Answer) -> Verdict:
         wanted, found, choices = example.label, answer["choice"], example.texts[1:]
         sums = [wanted == found, 1 / len(choices)]
-        return Verdict(choices[wanted], choices[found], answer["score"] * (wanted != found), sums, [(str(wanted), str(found))])
+        return Verdict(
+            choices[wanted], choices[found], answer["score"] * (wanted != found), sums, [(str(wanted), str(found))]
+        )
 
     def summarise(self, sums: Numbers) -> Metrics:
         return {"accuracy": float(sums[1] / sums[0]), "chance_accuracy": float(sums[2] / sums[0])}

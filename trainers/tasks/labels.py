@@ -41,7 +41,7 @@ def learnable(train: Sightings, valid: Sightings) -> list[str]:
     """The training labels, sorted. Refuses one that only `valid` has."""
     if len(train) > MOST_LABELS:
         raise InputError(
-            f"{next(iter(train.values()))}: there are {len(train):,} different labels, and {MOST_LABELS:,} is the most; "
+            f"{next(iter(train.values()))}: there are {len(train):,} labels, and {MOST_LABELS:,} is the most; "
             "check `columns`"
         )
     for label, place in valid.items():

@@ -50,7 +50,9 @@ class QuestionAnswering(Task):
     input_names = ("question", "context")
     plot_axes = ("characters in the wanted answer", "F1")
 
-    def __init__(self, backbone: Transformer, vocabulary: Vocabulary, unanswerable: bool = False, **shared: Any) -> None:
+    def __init__(
+        self, backbone: Transformer, vocabulary: Vocabulary, unanswerable: bool = False, **shared: Any
+    ) -> None:
         super().__init__(backbone, vocabulary, 2, **shared)
         self.unanswerable = unanswerable
 

@@ -111,7 +111,9 @@ class Tag(Task):
                 # An imported model may spell its tags in another scheme; it is only scored, and needs no targets.
                 target = [self._numbers.get(tags[anchor.word], 0) if tags else 0 for anchor in anchors]
                 places = [len(self.frame.before) + anchor.token - stretch.start for anchor in anchors]
-                yield Feature(number, [self.frame(aligned.ids[stretch.start : stretch.stop])], target, (anchors, places))
+                yield Feature(
+                    number, [self.frame(aligned.ids[stretch.start : stretch.stop])], target, (anchors, places)
+                )
 
     def encode(self, examples: Sequence[Example]) -> list[Feature]:
         for example in examples if self.characters else ():
@@ -159,7 +161,9 @@ class Tag(Task):
         for kind, first, end in entities(tags):
             start, stop = words[first][0], words[end - 1][1]
             chance = fmean(chances[word] for word in range(first, end) if word in chances)
-            marked.append({"label": kind, "text": example.texts[0][start:stop], "start": start, "end": stop, "score": chance})
+            marked.append(
+                {"label": kind, "text": example.texts[0][start:stop], "start": start, "end": stop, "score": chance}
+            )
         return {"entities": marked, **answer}
 
     def judge(self, example: Example, answer: Answer) -> Verdict:
@@ -181,4 +185,6 @@ class Tag(Task):
 
     def summarise(self, sums: Numbers) -> Metrics:
         counts = ClassCounts(sums[3:])
-        return {**counts.retrieval(), "tag_accuracy": ratio(sums[1], sums[2])} if self.spans else counts.one_of_several()
+        return (
+            {**counts.retrieval(), "tag_accuracy": ratio(sums[1], sums[2])} if self.spans else counts.one_of_several()
+        )

@@ -66,7 +66,12 @@ class Task(Objective):
     """Whether it takes two texts; None, as for an imported classifier, takes one or two."""
 
     def __init__(
-        self, backbone: Transformer, vocabulary: Vocabulary, outputs: int, length: int | None = None, lm_weight: float = 0
+        self,
+        backbone: Transformer,
+        vocabulary: Vocabulary,
+        outputs: int,
+        length: int | None = None,
+        lm_weight: float = 0,
     ) -> None:
         super().__init__(backbone, vocabulary)
         usual = min(backbone.max_length, self.usual_length or backbone.max_length)
