@@ -93,7 +93,9 @@ PHRASES = st.lists(st.sampled_from(["The", "a", "cat", "Cat's", "food!", "(1989)
 @given(st.lists(PHRASES.map("{} cat".format), max_size=3), PHRASES)
 def test_english_answers(answers, found):
     wanted = {"id": "1", "answers": {"text": answers or [""]}}
-    expected = {name: score.item() / 100 for name, score in squad({"id": "1", "prediction_text": found}, wanted).items()}
+    expected = {
+        name: score.item() / 100 for name, score in squad({"id": "1", "prediction_text": found}, wanted).items()
+    }
     assert overlap(answers, found, characters=False) == pytest.approx((expected["exact_match"], expected["f1"]))
 
 
