@@ -10,7 +10,8 @@ MARKERS = {"delimiter": "<|delimiter|>", "extract": "<|extract|>"}
 def knowing_markers(vocabulary: Vocabulary) -> Vocabulary:
     """With the roles of the markers that its tokenizer has."""
     found = {role: vocabulary.tokenizer.token_to_id(name) for role, name in MARKERS.items()}
-    return vocabulary if None in found.values() else Vocabulary(vocabulary.source, vocabulary.special | found)
+    roles = {role: token for role, token in found.items() if token is not None}
+    return Vocabulary(vocabulary.source, vocabulary.special | roles) if roles else vocabulary
 
 
 def with_markers(vocabulary: Vocabulary) -> Vocabulary:

@@ -38,7 +38,7 @@ def _write(records: Sequence[Mapping[str, Any]], as_csv: bool, stream: TextIO) -
         stream.writelines(f"{_json(record)}\n" for record in records)
     elif records:
         names = list({name: None for record in records for name in record})
-        rows = (names, *([record.get(name) for name in names] for record in records))
+        rows: list[list[Any]] = [names, *([record.get(name) for name in names] for record in records)]
         csv.writer(stream).writerows(map(_cell, row) for row in rows)
 
 
