@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from lmkiln import __version__
 from lmkiln.errors import InputError, TrainingError
@@ -67,7 +67,7 @@ def _leaving_it_running(how_to_stop: str) -> Iterator[None]:
         raise TrainingError(f"no longer following the job, which goes on; to stop it: {how_to_stop}") from None
 
 
-def _follow(server: JobServer, id: str, stream: Any) -> JobState:
+def _follow(server: JobServer, id: str, stream: TextIO) -> JobState:
     with _leaving_it_running(f"lmkiln jobs stop {id} --address {server.address}"):
         return server.follow(id, lambda text: print(text, end="", file=stream, flush=True))
 
@@ -163,9 +163,15 @@ def submit(parser: Parser) -> None:
         _to_ray(arguments, store)
 
 
-def _show_jobs(states: list[JobState]) -> None:
-    rows = [[job.id, job.workflow, job.status, job.started or "", job.ended or ""] for job in states]
-    print_table(["job", "workflow", "status", "started", "ended"], rows)
+def _logs(server: JobServer, state: JobState, arguments: argparse.Namespace) -> None:
+    if arguments.follow:
+        state = _follow(server, state.id, sys.stderr if arguments.json else sys.stdout)
+    if arguments.json:
+        _print_json({**asdict(state), "log": server.logs(state.id)})
+    elif not arguments.follow:
+        print(server.logs(state.id), end="")
+    if arguments.follow:
+        _exit_with(state)
 
 
 def jobs(parser: Parser) -> None:
@@ -192,27 +198,21 @@ def jobs(parser: Parser) -> None:
         run_job(Job.from_argument(id))
         return
     server = _server(arguments.address)
-    if action == "list":
-        states = server.jobs()
-        _print_json({"jobs": [asdict(state) for state in states]}) if arguments.json else _show_jobs(states)
+    if action == "logs":
+        _logs(server, server.state(id), arguments)
         return
-    state = server.state(id)
-    if action == "stop" and not state.is_over:
+    if action == "stop" and not server.state(id).is_over:
         server.stop(id)
         say("waiting for the job to save and stop")
-        state = server.follow(id, lambda _: None)
-    if action == "logs" and not arguments.json:
-        _exit_with(_follow(server, id, sys.stdout)) if arguments.follow else print(server.logs(id), end="")
-    elif action == "logs":
-        state = _follow(server, id, sys.stderr) if arguments.follow else state
-        _print_json({**asdict(state), "log": server.logs(id)})
-        if arguments.follow:
-            _exit_with(state)
-    elif arguments.json:
-        _print_json(asdict(state))
+        server.follow(id, lambda _: None)
+    states = [server.state(id)] if id else server.jobs()
+    if arguments.json:
+        _print_json(asdict(states[0]) if id else {"jobs": [asdict(state) for state in states]})
     else:
-        _show_jobs([state])
-        print(f"\n{state.message}")
+        rows = [[job.id, job.workflow, job.status, job.started or "", job.ended or ""] for job in states]
+        print_table(["job", "workflow", "status", "started", "ended"], rows)
+        if action == "status":
+            print(f"\n{states[0].message}")
 
 
 def _checks_by_job(arguments: argparse.Namespace, address: str) -> list[Mapping[str, Any]]:

@@ -16,6 +16,10 @@ from lmkiln.environment import NO_TELEMETRY, variables
 from lmkiln.errors import InputError
 from lmkiln.orchestration.cluster.interrupts import handlers_kept
 
+TOKEN_REMEDY = (
+    "put that in RAY_AUTH_TOKEN, or its file's path in RAY_AUTH_TOKEN_PATH. "
+    "If the cluster runs with none, set RAY_AUTH_MODE=disabled"
+)
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process's life
 _USERS_HOME = "LMKILN_USERS_HOME"
 
@@ -90,10 +94,14 @@ def _init(*address: str, **options: Any) -> None:
 
 @contextmanager
 def _cluster() -> Iterator[None]:
+    if os.environ["RAY_ADDRESS"].startswith(("http://", "https://")):
+        raise InputError("RAY_ADDRESS names a job server; use `lmkiln submit`, or set it to the head's HOST:6379")
     import ray
 
     try:
         _init(runtime_env={"env_vars": NO_TELEMETRY})
+    except ray.exceptions.AuthenticationError:
+        raise InputError(f"the cluster in RAY_ADDRESS wants its token; {TOKEN_REMEDY}") from None
     except ConnectionError as error:
         raise InputError(
             f"cannot reach the cluster in RAY_ADDRESS ({error}); start it, or unset the variable"

@@ -15,6 +15,7 @@ from lmkiln.errors import InputError
 from lmkiln.orchestration.cluster.connection import connection, uses_cluster
 from lmkiln.orchestration.store import Store
 from lmkiln.orchestration.submission.inputs import file_inputs
+from lmkiln.orchestration.submission.job_server import root_cause
 from lmkiln.orchestration.submission.nodes import Node, answers, probed_nodes
 from lmkiln.orchestration.submission.probe import MISSING, REDUCED_BYTES, appears
 from lmkiln.orchestration.tracking.tracker import external_uri, is_server
@@ -136,13 +137,9 @@ def _tracking() -> Iterator[Finding]:
             MlflowClient(external_uri()).search_experiments(max_results=1)
         fault = ""
     except Exception as error:
-        fault = f"fails ({_without_password(' '.join(str(error).split()))[:200]}); records wait in the store"
-    detail = f"{_without_password(external_uri())} {fault or 'answers'}"
-    yield Finding("MLflow", "the driver", "warning" if fault else "ok", detail)
-
-
-def _without_password(text: str) -> str:
-    return re.sub(r"://\S*@", "://", text)
+        fault = f"fails ({root_cause(error)}); records will wait in the store"
+    address = re.sub(r"://.*@", "://", external_uri())
+    yield Finding("MLflow", "the driver", "warning" if fault else "ok", f"{address} {fault or 'answers'}")
 
 
 def examine(store: Store, workflow: Workflow | None) -> list[Finding]:

@@ -18,7 +18,7 @@ from lmkiln import __version__
 from lmkiln.config import Config
 from lmkiln.errors import InputError
 from lmkiln.orchestration.store import Store
-from lmkiln.orchestration.submission.inputs import stage_inputs, with_moved_inputs
+from lmkiln.orchestration.submission.staging import stage_inputs, with_moved_inputs
 from lmkiln.orchestration.tracking.tracker import is_server
 from lmkiln.orchestration.workflow import Workflow, load_workflow
 from lmkiln.storage import Location
@@ -52,10 +52,6 @@ class Size(Config):
     """GiB on each. By default what Slurm gives with the CPUs, and 4 for each CPU with KubeRay."""
 
 
-def holds_password(address: str) -> bool:
-    return bool(re.match(r"[\w+.-]+://.*@", address))
-
-
 def settings() -> dict[str, str]:
     """The environment variables that go with a job."""
     found = {name: os.environ[name] for name in _SETTINGS if os.environ.get(name)}
@@ -65,7 +61,7 @@ def settings() -> dict[str, str]:
             "machine only; set MLFLOW_TRACKING_URI to its http:// or https:// address"
         )
     for name, value in found.items():
-        if holds_password(value):
+        if re.match(r"\w+://.*@", value):
             raise InputError(
                 f"{name} holds a password, which would be shown with the job; take it out, and give the nodes their "
                 "own credentials, such as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import socket
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,8 +16,8 @@ from urllib.parse import quote, urlsplit
 
 from lmkiln.environment import variables
 from lmkiln.errors import InputError, TrainingError, suggest
+from lmkiln.orchestration.cluster.connection import TOKEN_REMEDY
 from lmkiln.orchestration.progress import say
-from lmkiln.orchestration.submission.job import holds_password
 
 LONGEST_OUTAGE_SECONDS = 600
 _ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
@@ -54,6 +55,13 @@ class JobState:
         return self.status not in ("pending", "running")
 
 
+def root_cause(error: BaseException) -> str:
+    """HTTP libraries wrap a short cause in several long ones."""
+    while error.__context__:
+        error = error.__context__
+    return re.sub(r"://\S*@", "://", str(error).strip().rpartition("\n")[2])[-200:].rstrip(".")
+
+
 def named_address(given: str | None) -> str:
     """The cluster that a flag or Ray's variables name, if any."""
     found = [given, *map(os.environ.get, _ADDRESS_VARIABLES)]
@@ -62,7 +70,7 @@ def named_address(given: str | None) -> str:
 
 class JobServer:
     def __init__(self, address: str) -> None:
-        if holds_password(address):
+        if "@" in address:
             raise InputError("the cluster's address may not hold a password; put its token in RAY_AUTH_TOKEN")
         if "://" in address and not address.startswith(("http://", "https://")):
             raise InputError(f"{address} is no job server; give the address of Ray's dashboard, as http://HEAD:8265")
@@ -81,8 +89,12 @@ class JobServer:
             self._client: Any = Client(self.address)
 
     def _knock(self) -> None:
-        """Ray would spend minutes on a HOST:PORT at which nothing listens."""
-        if "://" not in self.address and self.address != "auto":
+        """Where nothing listens, Ray would ask for a token or, given HOST:PORT, try for minutes."""
+        if "://" in self.address:
+            import requests
+
+            requests.get(f"{self.address}/api/version", timeout=_TIMEOUTS)
+        elif self.address != "auto":
             place = urlsplit(f"//{self.address}")
             if place.port in (None, 8265):
                 raise InputError(f"give the job server's address in full, as http://{place.hostname}:8265")
@@ -95,14 +107,10 @@ class JobServer:
         try:
             yield
         except AuthenticationError:
-            raise InputError(
-                f"the cluster at {self.address} wants its token; put that in RAY_AUTH_TOKEN, or its file's path in "
-                "RAY_AUTH_TOKEN_PATH. If the cluster runs with none, set RAY_AUTH_MODE=disabled"
-            ) from None
+            raise InputError(f"the cluster at {self.address} wants its token; {TOKEN_REMEDY}") from None
         except (OSError, RuntimeError, ValueError, KeyError) as error:
-            cause = str(error).strip().rpartition("\n")[2][-200:].rstrip(".")
             raise Unreachable(
-                f"the job server at {self.address} does not answer as it should ({cause}); check that the cluster "
+                f"the job server at {self.address} does not answer as it should ({root_cause(error)}); check that the cluster "
                 "runs with its dashboard, and that this is the dashboard's address, such as http://HEAD:8265"
             ) from None
 

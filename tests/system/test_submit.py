@@ -213,3 +213,5 @@ def test_a_known_id_is_followed_and_not_submitted_again(cluster, tmp_path):
 @pytest.mark.parametrize("token", ["", "wrong"])
 def test_the_token_is_needed(cluster, tmp_path, token):
     assert "wants its token" in cluster.lmkiln(tmp_path, "jobs", status=2, RAY_AUTH_TOKEN=token)[1]
+    direct = {"RAY_API_SERVER_ADDRESS": "", "RAY_ADDRESS": f"{HEAD}:6379", "RAY_AUTH_TOKEN": token}
+    assert "wants its token" in cluster.lmkiln(tmp_path, "doctor", status=2, **direct)[1]
