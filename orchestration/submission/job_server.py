@@ -110,8 +110,8 @@ class JobServer:
             raise InputError(f"the cluster at {self.address} wants its token; {TOKEN_REMEDY}") from None
         except (OSError, RuntimeError, ValueError, KeyError) as error:
             raise Unreachable(
-                f"the job server at {self.address} does not answer as it should ({root_cause(error)}); check that the cluster "
-                "runs with its dashboard, and that this is the dashboard's address, such as http://HEAD:8265"
+                f"the job server at {self.address} does not answer as it should ({root_cause(error)}); check that "
+                "the cluster runs with its dashboard, and that this is the dashboard's address, as http://HEAD:8265"
             ) from None
 
     def submit(self, id: str, workflow: str, command: str, folder: Path, settings: Mapping[str, str]) -> None:
