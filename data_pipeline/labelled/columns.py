@@ -113,14 +113,6 @@ class Selection:
         ]
 
 
-def select(
-    table: Table, columns: Mapping[str, str | int], required: Sequence[str], optional: Sequence[str] = ()
-) -> list[Record]:
-    """The rows below the header, each with its cells by role."""
-    records = select_rows(table, columns, required, optional, OBVIOUS_NAMES, (), lambda _: None).records
-    return [Record(place, {role: cell.strip() for role, cell in values.items()}) for place, values in records]
-
-
 def select_rows(
     table: Table,
     columns: Mapping[str, str | int],

@@ -9,7 +9,7 @@ from lmkiln.config import Config, Encoding
 
 Span = tuple[int, int]
 """Code points of the text as it was written, the end excluded."""
-Role = Literal["text", "text_pair", "label", "choices"]
+Role = Literal["text", "text_pair", "label", "choices", "head"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,8 @@ class Example:
     | tag | the sentence | a tuple with a tag for each of `words`, as written |
     | qa | the question and its context | a tuple of spans of the context, empty if it has no answer |
     | choice | the prompt, then each choice | the 0-based number of the right one |
+    | parse | the sentence | a head and a relation for each of `words`; heads count from 1, and the root's is 0 |
+    | seq2seq | the source | the target, a string |
     """
 
     texts: tuple[str, ...]
@@ -29,7 +31,7 @@ class Example:
     place: str = ""
     """FILE:LINE, for messages."""
     words: tuple[Span, ...] = ()
-    """What is tagged in the sentence: words or, as in KLUE, characters."""
+    """What is tagged or parsed in the sentence: words or, as in KLUE, characters."""
     group: str = ""
     """Examples that share this, such as the questions on one article, stay on one side of a split."""
 

@@ -11,8 +11,9 @@ from lmkiln.data_pipeline.labelled.example import Example, Reading
 from lmkiln.data_pipeline.labelled.folders import Split
 from lmkiln.data_pipeline.labelled.formats import as_table
 from lmkiln.data_pipeline.labelled.lines import is_plain, read_lines
+from lmkiln.data_pipeline.labelled.parallel import parallel_tables
 from lmkiln.data_pipeline.labelled.table import Content, Table
-from lmkiln.data_pipeline.labelled.tasks import choice, classify, qa, regress, tag
+from lmkiln.data_pipeline.labelled.tasks import choice, classify, parse, qa, regress, seq2seq, tag
 from lmkiln.data_pipeline.labelled.tasks.request import Reader, Request
 from lmkiln.errors import InputError, suggest
 from lmkiln.storage import Location
@@ -23,6 +24,8 @@ READERS: dict[str, Reader] = {
     "tag": tag.read,
     "qa": qa.read,
     "choice": choice.read,
+    "parse": parse.read,
+    "seq2seq": seq2seq.read,
 }
 PIPED_FORMATS = ("lines", "jsonl", "csv", "tsv")
 Note = Callable[[str], None]
@@ -80,6 +83,9 @@ def _tables(task: str, files: Sequence[Location], reading: Reading, split: Split
     files = [file for file in files if not folders.is_litter(file)] or files
     if table := _by_folder(task, files, load, reading, split, note):
         yield table
+        return
+    if task == "seq2seq" and (tables := parallel_tables(files, load, reading)):
+        yield from tables
         return
     for file in files:
         yield _unpacked(task, load(file), reading, split, note)

@@ -13,7 +13,7 @@ FORMATS: list[tuple[Format, tuple[str, ...]]] = [
     (json.read, ()),
     (copa.read, ("choice",)),
     (trec.read, ("classify",)),
-    (conll.read, ("tag",)),
+    (conll.read, ("tag", "parse")),
 ]
 """In the order in which they are tried, each with the tasks that it is kept to. What is left is CSV or TSV."""
 
