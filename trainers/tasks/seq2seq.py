@@ -24,17 +24,22 @@ from lmkiln.trainers.tasks.task import Answer, Feature, Places, padded
 from lmkiln.trainers.tasks.text_overlap import TextOverlap
 
 MOST_TOKENS = 1024
-_SPARE_TOKENS = 32
+_SPARE_TOKENS = 16
 _SAMPLE = 2000
 
 
-def growth_of(examples: Sequence[Example], targets: TargetVocabulary) -> float:
-    """The target's tokens for each character of its source, in all but the wordiest examples."""
-    lengths = list(map(len, targets.encode([example.label for example in examples])))
-    for example, length in zip(examples, lengths, strict=True):
-        if length > MOST_TOKENS:
-            raise InputError(f"{example.place}: the target has {length:,} tokens, and {MOST_TOKENS:,} is the most; split it")
-    return float(np.quantile(np.divide(lengths, [max(1, len(example.texts[0])) for example in examples]), 0.99))
+def _refuse_long(examples: Sequence[Example], targets: TargetVocabulary) -> None:
+    long = [example for example in examples if len(example.label.encode()) > MOST_TOKENS]
+    for example, ids in zip(long, targets.encode([example.label for example in long]), strict=True):
+        if len(ids) > MOST_TOKENS:
+            raise InputError(
+                f"{example.place}: the target has {len(ids):,} tokens, and {MOST_TOKENS:,} is the most; split it"
+            )
+
+
+def _growth(examples: Sequence[Example]) -> float:
+    """Bytes of target for each character of source, in all but the wordiest. No vocabulary needs more tokens."""
+    return float(np.quantile([len(e.label.encode()) / max(1, len(e.texts[0])) for e in examples], 0.99))
 
 
 class Seq2Seq(Structured):
@@ -46,7 +51,8 @@ class Seq2Seq(Structured):
         self,
         backbone: Backbone,
         vocabulary: Vocabulary,
-        writing: Mapping[str, Any],
+        merges: Sequence[str],
+        growth: float,
         characters: bool,
         attention: bool,
         beams: int,
@@ -54,7 +60,7 @@ class Seq2Seq(Structured):
     ) -> None:
         """`characters` says that BLEU counts them, and not words."""
         super().__init__(backbone, vocabulary, **shared)
-        self.targets, self.growth = TargetVocabulary(writing["merges"]), writing["growth"]
+        self.targets, self.growth = TargetVocabulary(merges), growth
         self.characters, self.beams = characters, beams
         self.decoder = LstmDecoder(backbone.width, self.targets.size, attention)
 
@@ -62,8 +68,8 @@ class Seq2Seq(Structured):
     def options_for(cls, train: Sequence[Example], valid: Sequence[Example]) -> dict[str, Any]:
         texts = [example.label for example in train]
         merges, sample = learn_merges(texts), " ".join(texts[:: 1 + len(texts) // _SAMPLE])
-        writing = {"merges": merges, "growth": growth_of(train, TargetVocabulary(merges))}
-        return {"writing": writing, "characters": counts_characters(sample)}
+        _refuse_long(train, TargetVocabulary(merges))
+        return {"merges": merges, "growth": _growth(train), "characters": counts_characters(sample)}
 
     def example_of(self, texts: Sequence[str], listed: bool) -> Example:
         if len(texts) != 1:

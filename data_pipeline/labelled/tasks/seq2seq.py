@@ -20,7 +20,9 @@ def read(request: Request) -> tuple[list[Example], Selection]:
         return with_labels(selection, None), selection
     targets = [values["label"].strip() for _, values in selection.records]
     if "" in targets:
-        raise InputError(f"{selection.records[targets.index('')].place}: the target is empty; fill it or remove the row")
+        raise InputError(
+            f"{selection.records[targets.index('')].place}: the target is empty; fill it or remove the row"
+        )
     return with_labels(selection, targets), selection
 
 
