@@ -15,7 +15,10 @@ class Evaluate(Step, Reading):
     """Score a fine-tuned model on labelled files, or a language model on any text."""
 
     kind = "evaluate"
-    headline = ("accuracy", "pearson", "f1", "exact_match", "loss", "perplexity", "bits_per_byte")
+    headline = (
+        *("accuracy", "pearson", "f1", "exact_match", "las", "uas", "chrf", "bleu"),
+        *("loss", "perplexity", "bits_per_byte"),
+    )
 
     model: Annotated[str, Input(("model",), foreign=True)]
     """The model or checkpoint to score."""

@@ -15,7 +15,8 @@ from lmkiln.trainers.tasks.task import Task
 
 _WEIGHT_DECAY = 0.01
 _HEAD_ALONE_RATE = 3e-3
-_CRF_RATE = 1e-2  # its scores are logits, and must move by whole units
+# New layers that learn too slowly at a pretrained model's rate. A CRF's scores are logits, and move by whole units.
+_LEAST_RATES = {"crf": 1e-2, "biaffine": 2e-3, "decoder": 3e-3}
 
 
 def _default_rate(family: str, width: int) -> float:
@@ -35,13 +36,14 @@ def optimization(
     if "lm" in task.term_weights:
         layers[-1].append(task.head)
     groups: list[Group] = []
-    first_steps = {"crf": 0.0}
+    first_steps = dict.fromkeys(_LEAST_RATES, 0.0)
     for depth, layer in enumerate([nn.ModuleList([task.pooler, task.scores]), *layers]):
         for group in adamw_groups(layer, rate * options.layer_decay**depth, _WEIGHT_DECAY):
             groups.append(replace(group, name=f"{group.name}-{depth}"))
             thawing = round(depth * (options.unfreeze_every or 0) * steps_per_epoch)
             first_steps[groups[-1].name] = math.inf if depth and options.freeze_backbone else thawing
-    if crf := getattr(task, "crf", None):
-        groups.append(Group("crf", list(crf.parameters()), max(rate, _CRF_RATE)))
+    for name, least in _LEAST_RATES.items():
+        if module := getattr(task, name, None):
+            groups.append(Group(name, list(module.parameters()), max(rate, least)))
     triangle = Trapezoid(steps, warmup=steps // 10, decay=steps - steps // 10)
     return groups, lambda step, group: triangle(step, group) * (step >= first_steps[group])

@@ -11,7 +11,13 @@ from lmkiln.step import Estimate, Files, Input, Metrics, Placement
 from lmkiln.storage import Location
 from lmkiln.trainers.options import TrainingStep, Workplace
 
-_TASKS_WITH = {"crf": ("tag",), "both_orders": ("classify", "regress"), "label_separator": ("classify",)}
+_TASKS_WITH = {
+    "crf": ("tag",),
+    "both_orders": ("classify", "regress"),
+    "label_separator": ("classify",),
+    "attention": ("seq2seq",),
+    "beams": ("seq2seq",),
+}
 
 
 class Finetune(TrainingStep, Reading):
@@ -19,11 +25,11 @@ class Finetune(TrainingStep, Reading):
 
     kind = "finetune"
     version = 2
-    headline = ("accuracy", "majority_accuracy", "pearson", "f1", "exact_match")
+    headline = ("accuracy", "majority_accuracy", "pearson", "f1", "exact_match", "las", "uas", "chrf", "bleu")
 
     model: Annotated[str, Input(("model",), foreign=True)]
     """The model or checkpoint to start from."""
-    task: Literal["classify", "regress", "tag", "qa", "choice"]
+    task: Literal["classify", "regress", "tag", "qa", "choice", "parse", "seq2seq"]
     """What to predict."""
     train: Annotated[Files, Field(min_length=1)]
     """Labelled files to learn from."""
@@ -32,7 +38,7 @@ class Finetune(TrainingStep, Reading):
     max_examples: Count | None = None
     """Learn from a stratified sample of this size, which `seed` draws."""
     seq_len: Annotated[int | None, Field(ge=16)] = None
-    """The most tokens in a sequence. By default the model's length, up to 512 for `tag` and 384 for `qa`."""
+    """The most tokens at once. By default the model's, up to 512 for `tag`, `parse` and `seq2seq` and 384 for `qa`."""
     epochs: Annotated[float, Field(gt=0, le=10_000)] = 3
     """Passes over the training examples; may be a fraction."""
     batch_size: PositiveInt = 32
@@ -53,6 +59,10 @@ class Finetune(TrainingStep, Reading):
     """Stop after this many validations in a row that bring no gain."""
     crf: bool = False
     """For `tag`: choose a sentence's tags together, with a conditional random field."""
+    attention: bool = True
+    """For `seq2seq`: let the decoder look at each token of the source, and not only at their mean."""
+    beams: Annotated[int, Field(ge=1, le=64)] = 4
+    """For `seq2seq`: the texts that the search for an output keeps at once. 1 is greedy."""
     both_orders: bool | None = None
     """Read each pair in both orders and add the results. By default for `regress` on a causal model."""
     lm_weight: NonNegativeFloat | None = None
@@ -61,7 +71,8 @@ class Finetune(TrainingStep, Reading):
     @model_validator(mode="after")
     def _options_suit_the_task(self) -> Self:
         for option, tasks in _TASKS_WITH.items():
-            if getattr(self, option) and self.task not in tasks:
+            chosen = (getattr(self, option) or None) != (Finetune.model_fields[option].default or None)
+            if chosen and self.task not in tasks:
                 raise ValueError(f"{option} is for {' and '.join(tasks)}, not {self.task}; remove it")
         for option in ("unfreeze_every", "lm_weight"):
             if self.freeze_backbone and getattr(self, option):

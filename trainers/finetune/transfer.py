@@ -16,6 +16,7 @@ from lmkiln.trainers.model_folder import Blueprint, fill_weights, weights_in, wi
 from lmkiln.trainers.tasks.task import Task
 
 _GPT1_LM_WEIGHT = 0.5
+_HEAD = ("scores.", "crf.", "biaffine.", "decoder.")
 
 
 def check_start(options: Finetune, start: Blueprint) -> None:
@@ -55,8 +56,10 @@ def task_blueprint(options: Finetune, start: Blueprint, from_data: Mapping[str, 
         "lm_weight": _GPT1_LM_WEIGHT * is_gpt1 if options.lm_weight is None else options.lm_weight,
     }
     task_options = {**from_data, **{name: value for name, value in chosen.items() if value}}
-    if "labels" in from_data and _keeps_head(start, options.task, from_data["labels"]):
-        task_options["labels"] = start.objective_options["labels"]
+    if options.task == "seq2seq":
+        task_options |= {"attention": options.attention, "beams": options.beams}
+    if _keeps_head(start, options.task, from_data.get("labels", ())):
+        task_options |= {name: start.objective_options[name] for name in ("labels", "merges") if name in from_data}
     lineage = (*start.lineage, {"kind": options.kind, **options.keyed_options()})
     blueprint = _marked(start) if causal else start
     return replace(blueprint, objective=options.task, objective_options=task_options, lineage=lineage)
@@ -78,7 +81,7 @@ def load_start(options: Finetune, start: Blueprint, blueprint: Blueprint) -> Tas
 
     def weight(name: str) -> Tensor | None:
         needed = fresh[name] in transferred or name == "head.weight"
-        welcome = (whole and name.startswith("pooler.")) or (same_head and name.startswith(("scores.", "crf.")))
+        welcome = (whole and name.startswith("pooler.")) or (same_head and name.startswith(_HEAD))
         tensor = stored(name) if needed or welcome else None
         if tensor is None:
             return None if needed else fresh[name].detach()
