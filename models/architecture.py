@@ -1,13 +1,22 @@
-"""The switches of the one transformer implementation."""
+"""What the config of every backbone says, and the switches of the one transformer implementation."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from lmkiln.config import Config
 
+if TYPE_CHECKING:
+    from lmkiln.models.backbone import Backbone
+
 Chance = Annotated[float, Field(ge=0, lt=1)]
 Roles = tuple[Literal["start", "end", "delimiter", "extract"], ...]
+
+_ACTIVATION_BYTES = 80  # for each token, layer and unit of width
+_ATTENTION_BYTES = 12  # for each head and pair of tokens, where no fused kernel spares them: on CPUs with dropout
+_BATCH_TOKENS_UP_TO_WIDTH = {128: 2**11, 256: 2**12, 512: 2**15, 768: 2**18, 1024: 2**19}
 
 
 class Layout(Config):
@@ -18,13 +27,143 @@ class Layout(Config):
     after: Roles
 
 
-class TransformerConfig(Config):
+@dataclass(frozen=True)
+class Tuning:
+    """How a backbone is fine-tuned, unless the user says otherwise."""
+
+    learning_rate: float | None = None
+    """By default from the family and the width."""
+    layer_decay: float = 1
+    gradual: bool = False
+    """Unfreeze one layer after another."""
+    slanted: bool = False
+    """Follow ULMFiT's slanted triangle, which neither starts nor ends at zero."""
+
+
+class Architecture(Config):
+    """A backbone's shape, and all that can be said of it without importing torch."""
+
+    kind: ClassVar[str]
+    """Its name in a stored model."""
+    highest_zero: ClassVar[int] = 3
+    """ZeRO-3 needs every rank to call each module equally often."""
+    compiles: ClassVar[bool] = False
+    tuning: ClassVar[Tuning] = Tuning()
+
     vocab_size: PositiveInt
     layers: PositiveInt
     width: PositiveInt
+    """Of the state that it gives for each token."""
+    max_length: PositiveInt
+
+    if TYPE_CHECKING:  # a field of some architectures, and a property of others
+
+        @property
+        def causal(self) -> bool:
+            """Whether a token's state has seen only the tokens before it."""
+
+        @property
+        def tied(self) -> bool:
+            """Whether the embedding table is the output layer too."""
+
+    @classmethod
+    def sized(cls, size: str, length: int | None, switches: Mapping[str, Any]) -> dict[str, Any]:
+        """The fields of a named size, which `switches` may then override."""
+        raise NotImplementedError
+
+    def build(self) -> "Backbone":
+        raise NotImplementedError
+
+    @property
+    def objective(self) -> str:
+        """The one that pretrains it."""
+        raise NotImplementedError
+
+    @property
+    def masked(self) -> bool:
+        return self.objective == "masked-lm"
+
+    @property
+    def needs_markers(self) -> bool:
+        """Whether it gains GPT-1's tokens for a task."""
+        return False
+
+    @property
+    def framing(self) -> Layout:
+        # In pretraining each document lies between its own end marker and that of the one before.
+        return Layout(before=("end",), between=("end",), after=("end",))
+
+    @property
+    def layer_widths(self) -> list[int]:
+        """Of what `Backbone.layer_states` gives."""
+        return [self.width] * (1 + self.layers)
+
+    @property
+    def usual_length(self) -> int:
+        """Tokens in a sequence of pretraining."""
+        return self.max_length
+
+    @property
+    def usual_batch_tokens(self) -> int:
+        """Tokens in an update of pretraining."""
+        return next((tokens for width, tokens in _BATCH_TOKENS_UP_TO_WIDTH.items() if self.width <= width), 2**20)
+
+    @property
+    def block_parameters(self) -> int:
+        """Those between the token tables."""
+        raise NotImplementedError
+
+    @property
+    def parameters(self) -> int:
+        """Of the language model."""
+        return self.block_parameters + self.vocab_size * self.width * (1 if self.tied else 2)
+
+    def flops_per_token(self, length: int, predicted_share: float = 1.0) -> float:
+        """Forward and backward, by the usual count: 6 per weight."""
+        return 6 * (self.block_parameters + predicted_share * self.vocab_size * self.width)
+
+    def layer_bytes(self, length: int, gpu: bool) -> int:
+        """What one layer keeps of one sequence for the backward pass."""
+        return _ACTIVATION_BYTES * length * self.width
+
+
+@dataclass(frozen=True)
+class Size:
+    layers: int
+    width: int
+    heads: int
+    length: int
+    """The default sequence length."""
+
+
+SIZES = {
+    "tiny": Size(2, 128, 2, 128),
+    "mini": Size(4, 256, 4, 128),
+    "small": Size(6, 512, 8, 512),
+    "base": Size(12, 768, 12, 1024),
+    "large": Size(24, 1024, 16, 1024),
+    "xl": Size(32, 1536, 24, 2048),
+}
+
+
+def width_in(switches: Mapping[str, Any], usual: int) -> int:
+    """A width that is no width is left for validation to refuse."""
+    width = switches.get("width")
+    return width if isinstance(width, int) and width > 0 else usual
+
+
+def _heads_for(width: int) -> int:
+    """The count that divides a width into even heads nearest to the usual 64."""
+    fitting = [heads for heads in range(1, min(width, 1024)) if width % (2 * heads) == 0]
+    return min(fitting, key=lambda heads: max(width / heads / 64, 64 * heads / width), default=1)
+
+
+class TransformerConfig(Architecture):
+    kind = "transformer"
+    compiles = True
+
     heads: PositiveInt
     ffn_width: PositiveInt
-    max_length: PositiveInt
     causal: bool
     key_value_heads: PositiveInt | None = None
     """Fewer than `heads` makes groups of queries share their keys and values."""
@@ -76,6 +215,32 @@ class TransformerConfig(Config):
             raise ValueError(f"the {self.heads} heads should be a multiple of the {self.kv_heads} key_value_heads")
         return self
 
+    @classmethod
+    def sized(cls, size: str, length: int | None, switches: Mapping[str, Any]) -> dict[str, Any]:
+        usual = SIZES[size]
+        width = width_in(switches, usual.width)
+        return {
+            "layers": usual.layers,
+            "width": width,
+            "heads": usual.heads if width == usual.width else _heads_for(width),
+            # A gated layer has three matrices, so 8/3 of the width costs what the classic 4 does.
+            "ffn_width": 64 * max(1, round(width * 8 / 3 / 64)) if switches.get("gated", True) else 4 * width,
+            "max_length": length or usual.length,
+        }
+
+    def build(self) -> "Backbone":
+        from lmkiln.models.transformer import Transformer
+
+        return Transformer(self)
+
+    @property
+    def objective(self) -> str:
+        return "causal-lm" if self.causal else "masked-lm"
+
+    @property
+    def needs_markers(self) -> bool:
+        return self.causal
+
     @property
     def head_size(self) -> int:
         return self.head_width or self.width // self.heads
@@ -99,10 +264,12 @@ class TransformerConfig(Config):
 
     @property
     def parameters(self) -> int:
-        rows = self.vocab_size * (1 if self.tied else 2) + self.max_length * (self.positions == "learned")
-        return self.block_parameters + rows * self.width
+        return super().parameters + self.max_length * self.width * (self.positions == "learned")
 
     def flops_per_token(self, length: int, predicted_share: float = 1.0) -> float:
-        """Forward and backward, by the usual count: 6 per weight, plus attention."""
-        weights = self.block_parameters + predicted_share * self.vocab_size * self.width
-        return 6 * weights + 12 * self.layers * self.heads * self.head_size * length
+        attention = 12 * self.layers * self.heads * self.head_size * length
+        return super().flops_per_token(length, predicted_share) + attention
+
+    def layer_bytes(self, length: int, gpu: bool) -> int:
+        unfused = not gpu and self.attention_dropout > 0
+        return super().layer_bytes(length, gpu) + _ATTENTION_BYTES * self.heads * length**2 * unfused

@@ -1,11 +1,12 @@
 """What tasks and objectives need from a pretrained model, whatever is inside it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
-from lmkiln.models.architecture import Layout
+from lmkiln.models.architecture import Architecture
+from lmkiln.models.vocabulary_head import VocabularyHead
 
 
 class Tokens(NamedTuple):
@@ -15,18 +16,41 @@ class Tokens(NamedTuple):
     positions: Tensor | None = None  # [rows, length]; by default 0, 1, 2, ...
     sequences: Tensor | None = None  # [rows, length]: which sequence a token is in, -1 for padding; by default one
     segments: Tensor | None = None  # [rows, length]: 1 in the second text of a pair; by default 0
+    spellings: Tensor | None = None  # [distinct, longest]: UTF-8 bytes plus 1, then 0s; only if `reads_spelling`
+    words: Tensor | None = None  # [rows, length, 2]: the spellings of a token's word up to its end, and from its start
 
 
 class Backbone(nn.Module):
     """Called with `Tokens`, it gives one state for each: [rows, length, width]."""
 
-    width: int
-    max_length: int
-    layout: Layout
-    causal: bool
+    reads_spelling: ClassVar[bool] = False
+    """Whether its `Tokens` come with `spellings` and `words`. A word of one token has the same spelling twice."""
+    embedding: nn.Embedding
+    """One that reads spellings may have none."""
+
+    def __init__(self, config: Architecture) -> None:
+        super().__init__()
+        self.config, self.width, self.max_length, self.layout = config, config.width, config.max_length, config.framing
+        self.causal = config.causal
+
+    def layer_states(self, tokens: Tokens) -> list[Tensor]:
+        """The embeddings and each layer's states, as wide as `config.layer_widths`. The last is what a call gives."""
+        raise NotImplementedError
+
+    def sequence_head(self, outputs: int) -> tuple[nn.Module, nn.Linear]:
+        """Two new layers from a pooled state to scores."""
+        raise NotImplementedError
+
+    def token_head(self, outputs: int) -> tuple[nn.Module, nn.Linear]:
+        """Likewise from the state of each token."""
+        raise NotImplementedError
+
+    def language_head(self) -> tuple[nn.Module, VocabularyHead]:
+        """Likewise from the state of a token to the vocabulary."""
+        raise NotImplementedError
 
     def pool(self, states: Tensor, sequences: Tensor, count: int) -> Tensor:
-        """One state for each of `count` sequences: [count, width]."""
+        """One state for each of `count` sequences, as `sequence_head` takes it."""
         raise NotImplementedError
 
     def pooled(self, tokens: Tokens, count: int) -> Tensor:

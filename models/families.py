@@ -6,16 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lmkiln.errors import InputError, suggest
-from lmkiln.models.architecture import TransformerConfig
-
-
-@dataclass(frozen=True)
-class Size:
-    layers: int
-    width: int
-    heads: int
-    length: int
-    """The default sequence length."""
+from lmkiln.models.architecture import SIZES, Architecture, TransformerConfig
 
 
 @dataclass(frozen=True)
@@ -24,20 +15,13 @@ class Family:
     switches: Mapping[str, Any]
     published: bool = False
     """Trained as in its paper, with AdamW."""
-    longest: int = 2**17
+    longest: int | None = None
     """Caps a size's default length."""
     mask_rate: float = 0.15
     next_sentence: bool = False
+    architecture: type[Architecture] = TransformerConfig
 
 
-SIZES = {
-    "tiny": Size(2, 128, 2, 128),
-    "mini": Size(4, 256, 4, 128),
-    "small": Size(6, 512, 8, 512),
-    "base": Size(12, 768, 12, 1024),
-    "large": Size(24, 1024, 16, 1024),
-    "xl": Size(32, 1536, 24, 2048),
-}
 _SIZE_ENDINGS = tuple(f"-{size}" for size in SIZES)
 
 _CLASSIC = {
@@ -68,6 +52,8 @@ FAMILIES = {
     # The architecture of `transformers`' ModernBERT.
     "modern-bert": Family("masked-lm", {"causal": False, "embedding_norm": True, "local_reach": 4}, mask_rate=0.4),
 }
+ARCHITECTURES = {family.architecture.kind: family.architecture for family in FAMILIES.values()}
+"""By their names in stored models."""
 
 
 def is_model_name(text: str) -> bool:
@@ -83,34 +69,25 @@ def uses_adamw(family: str) -> bool:
     return family not in FAMILIES or FAMILIES[family].published
 
 
-def parse_model_name(name: str) -> tuple[Family, Size]:
+def parse_model_name(name: str) -> tuple[Family, str]:
     family, _, size = name.rpartition("-")
     if family not in FAMILIES or size not in SIZES:
         names = [f"{family}-{size}" for family in FAMILIES for size in SIZES]
         raise InputError(
             f"unknown model '{name}'; {suggest(name, names)} (write a folder as ./{name}, a hub model as hf:ORG/NAME)"
         )
-    return FAMILIES[family], SIZES[size]
+    return FAMILIES[family], size
 
 
-def _heads_for(width: int) -> int:
-    """The count that divides a width into even heads nearest to the usual 64."""
-    fitting = [heads for heads in range(1, min(width, 1024)) if width % (2 * heads) == 0]
-    return min(fitting, key=lambda heads: max(width / heads / 64, 64 * heads / width), default=1)
-
-
-def architecture_of(name: str, vocab_size: int, length: int | None, overrides: Mapping[str, Any]) -> TransformerConfig:
+def architecture_of(name: str, vocab_size: int, length: int | None, overrides: Mapping[str, Any]) -> Architecture:
     family, size = parse_model_name(name)
     if "vocab_size" in overrides:
         raise InputError("architecture: vocab_size comes from the tokenizer; set that step's size instead")
-    values = {"layers": size.layers, "width": size.width, **family.switches, **overrides, "vocab_size": vocab_size}
-    width = values["width"] if isinstance(values["width"], int) and values["width"] > 0 else size.width
-    derived = {
-        "heads": size.heads if width == size.width else _heads_for(width),
-        # A gated layer has three matrices, so 8/3 of the width costs what the classic 4 does.
-        "ffn_width": 64 * max(1, round(width * 8 / 3 / 64)) if values.get("gated", True) else 4 * width,
-        "max_length": length or min(size.length, family.longest),
-    }
+    values = {**family.switches, **overrides, "vocab_size": vocab_size}
     if "dropout" in overrides and "attention_dropout" in family.switches.keys() - overrides.keys():
         values["attention_dropout"] = overrides["dropout"]  # so that `dropout: 0` turns all of it off
-    return TransformerConfig.parse({**derived, **values}, lambda _: "architecture: ")
+    if family.longest and not length:
+        length = min(SIZES[size].length, family.longest)
+    return family.architecture.parse(
+        family.architecture.sized(size, length, values) | values, lambda _: "architecture: "
+    )

@@ -1,10 +1,11 @@
-"""Layers between a backbone's states and an objective's outputs."""
+"""Layers between a transformer's states and an objective's outputs."""
 
 from torch import Tensor, nn
 
 from lmkiln.models.architecture import TransformerConfig
 from lmkiln.models.dropout import Dropout
-from lmkiln.models.transformer import ACTIVATIONS, initialise_as_published, make_norm
+from lmkiln.models.layers import ACTIVATIONS, initialise_as_published, make_norm
+from lmkiln.models.vocabulary_head import VocabularyHead
 
 
 class Transform(nn.Module):
@@ -50,3 +51,11 @@ def token_head(config: TransformerConfig, outputs: int) -> tuple[nn.Module, nn.L
     scores = nn.Linear(config.width, outputs)
     initialise_as_published(scores)
     return Dropout(config.dropout) if config.causal or config.post_norm else Transform(config), scores
+
+
+def language_head(config: TransformerConfig, embedding: nn.Embedding) -> tuple[nn.Module, VocabularyHead]:
+    transform = nn.Identity() if config.causal else Transform(config)
+    head = VocabularyHead(embedding, config.tied, bias=not config.causal)
+    if config.init != "identity" and not config.tied:
+        initialise_as_published(head)
+    return transform, head

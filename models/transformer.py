@@ -1,46 +1,18 @@
 """The one transformer. `TransformerConfig` switches it between the families."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from lmkiln.models.architecture import TransformerConfig
-from lmkiln.models.attention import Angles, Attention, KeyValues, RMSNorm, rotary_angles, rounds_like_stock, visibility
+from lmkiln.models.attention import Angles, Attention, KeyValues, rotary_angles, visibility
 from lmkiln.models.backbone import Backbone, Tokens, mean_pool, pick
 from lmkiln.models.dropout import Dropout
-
-
-def _tanh_gelu(states: Tensor) -> Tensor:
-    if rounds_like_stock(states):
-        return 0.5 * states * (1 + torch.tanh(math.sqrt(2 / math.pi) * (states + 0.044715 * states.pow(3.0))))
-    return F.gelu(states, approximate="tanh")
-
-
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": F.gelu,
-    "gelu-tanh": _tanh_gelu,
-    "relu": F.relu,
-    "silu": F.silu,
-}
-PUBLISHED_STD = 0.02
-
-
-def make_norm(config: TransformerConfig) -> nn.Module:
-    if config.norm == "rms":
-        return RMSNorm(config.width, config.norm_eps)
-    return nn.LayerNorm(config.width, config.norm_eps, bias=config.bias)
-
-
-def initialise_as_published(module: nn.Module) -> None:
-    for name, parameter in module.named_parameters():
-        if parameter.dim() > 1:
-            nn.init.normal_(parameter, std=PUBLISHED_STD)
-        elif name.endswith("bias"):
-            nn.init.zeros_(parameter)
+from lmkiln.models.heads import language_head, sequence_head, token_head
+from lmkiln.models.layers import ACTIVATIONS, PUBLISHED_STD, initialise_as_published, make_norm
+from lmkiln.models.vocabulary_head import VocabularyHead
 
 
 class FeedForward(nn.Module):
@@ -96,10 +68,10 @@ class Block(nn.Module):
 
 
 class Transformer(Backbone):
+    config: TransformerConfig
+
     def __init__(self, config: TransformerConfig) -> None:
-        super().__init__()
-        self.config, self.width, self.max_length, self.layout = config, config.width, config.max_length, config.framing
-        self.causal = config.causal
+        super().__init__(config)
         self.embedding = nn.Embedding(config.vocab_size, config.width)
         self.positions = nn.Embedding(config.max_length, config.width) if config.positions == "learned" else None
         self.segments = nn.Embedding(config.segments, config.width) if config.segments else None
@@ -132,13 +104,18 @@ class Transformer(Backbone):
         return rotary_angles(positions, config.head_size, theta) if config.positions == "rotary" else None
 
     def forward(
-        self, tokens: Tokens, caches: Sequence[KeyValues] | None = None, wanted: Tensor | None = None
+        self,
+        tokens: Tokens,
+        caches: Sequence[KeyValues] | None = None,
+        wanted: Tensor | None = None,
+        inputs: list[Tensor] | None = None,
     ) -> Tensor:
         """With `caches`, `tokens.sequences` covers the cached tokens too.
 
         Given the `wanted` places, it returns only their states, and most of the last block is spared the others.
+        Each block's input is added to `inputs`.
         """
-        ids, positions, sequences, _ = tokens
+        ids, positions, sequences = tokens[:3]
         seen = caches[0].length if caches else 0
         if positions is None:
             positions = torch.arange(seen, seen + ids.size(1), device=ids.device)[None]
@@ -149,6 +126,8 @@ class Transformer(Backbone):
         }
         states = self._embed(tokens, positions)
         for layer, block in enumerate(self.blocks):
+            if inputs is not None:
+                inputs.append(states)
             last = layer == len(self.blocks) - 1
             arguments = (states, *views[reaches[layer]], caches[layer] if caches else None, wanted if last else None)
             if self._recompute and self.training:
@@ -158,6 +137,20 @@ class Transformer(Backbone):
                 states = block(*arguments)
         result: Tensor = self.norm(states)
         return result
+
+    def layer_states(self, tokens: Tokens) -> list[Tensor]:
+        inputs: list[Tensor] = []
+        top = self(tokens, inputs=inputs)
+        return [*inputs, top]
+
+    def sequence_head(self, outputs: int) -> tuple[nn.Module, nn.Linear]:
+        return sequence_head(self.config, outputs)
+
+    def token_head(self, outputs: int) -> tuple[nn.Module, nn.Linear]:
+        return token_head(self.config, outputs)
+
+    def language_head(self) -> tuple[nn.Module, VocabularyHead]:
+        return language_head(self.config, self.embedding)
 
     def _pooled_places(self, sequences: Tensor, count: int) -> Tensor | None:
         if not self.config.causal and self.config.pooling == "mean":

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from lmkiln.models.architecture import TransformerConfig
+from lmkiln.models.architecture import Architecture
 from lmkiln.step import Estimate, Metrics, Placement
 from lmkiln.trainers.hardware import device_memory, fastest_precision, matmul_flops, peak_flops
 from lmkiln.trainers.memory import Room, arrange, fitting_stages, state_bytes
@@ -76,9 +76,7 @@ def estimate_training(
     return start_up_seconds(placement) + seconds, placement.workers * memory
 
 
-def describe_arrangement(
-    options: TrainingStep, placement: Placement, architecture: TransformerConfig, length: int
-) -> str:
+def describe_arrangement(options: TrainingStep, placement: Placement, architecture: Architecture, length: int) -> str:
     """What `auto` will choose, for an estimate's remark."""
     if placement.remote:
         return "ZeRO stage and micro-batch from the workers' memory"

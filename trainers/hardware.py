@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from lmkiln.models.architecture import TransformerConfig
+from lmkiln.models.architecture import Architecture
 from lmkiln.trainers.distributed import from_all
 from lmkiln.trainers.memory import Room, arrange, host_memory
 from lmkiln.trainers.options import TrainingStep
@@ -75,7 +75,7 @@ def device_memory(device: torch.device, workers_on_host: int) -> float:
 def resolve_settings(
     options: TrainingStep,
     device: torch.device,
-    architecture: TransformerConfig,
+    architecture: Architecture,
     length: int,
     worker_flops: float,
     usual_length: int = 0,
@@ -92,7 +92,7 @@ def resolve_settings(
     return Settings(
         device,
         precision if options.precision == "auto" else options.precision,
-        compile=repays if options.compile == "auto" else options.compile,
+        compile=architecture.compiles and (repays if options.compile == "auto" else options.compile),
         offload=options.offload,
         **asdict(chosen),
     )

@@ -17,7 +17,7 @@ from lmkiln.trainers.generation import Sampling, generate
 from lmkiln.trainers.language_models import CausalLM, MaskedLM
 from lmkiln.trainers.model_folder import Blueprint
 from lmkiln.trainers.objective import Batch
-from lmkiln.trainers.packing import Framed, Framer, pack
+from lmkiln.trainers.packing import Framed, Framer
 from lmkiln.trainers.tasks.task import Answer, Task
 
 Item = TypeVar("Item")
@@ -130,7 +130,7 @@ class Model:
         return answers
 
     def _pack(self, framed: Sequence[Framed]) -> Tokens:
-        return Batch(pack(framed, self.module.vocabulary.special["pad"])[0], {}, {}, 0).to(self.device).tokens
+        return Batch(self.module.pack(framed)[0], {}, {}, 0).to(self.device).tokens
 
     def _frame_with_masks(self, text: str) -> Framed:
         backbone, vocabulary = self.module.backbone, self.module.vocabulary

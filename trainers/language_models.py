@@ -8,17 +8,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from lmkiln.data_pipeline.shards.masking import mask_tokens
 from lmkiln.data_pipeline.shards.pairs import SentencePairs
 from lmkiln.data_pipeline.shards.sampling import Windows
 from lmkiln.data_pipeline.shards.words import Boundaries
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
-from lmkiln.models.backbone import Tokens
-from lmkiln.models.heads import Transform, sequence_head
-from lmkiln.models.transformer import Transformer, initialise_as_published
-from lmkiln.models.vocabulary_head import VocabularyHead
+from lmkiln.models.backbone import Backbone, Tokens
 from lmkiln.trainers.objective import Batch, Objective
 
 
@@ -26,14 +23,10 @@ class LanguageModel(Objective):
     added_tokens = 0
     """Places in a sequence that special tokens take."""
 
-    def __init__(self, backbone: Transformer, vocabulary: Vocabulary) -> None:
+    def __init__(self, backbone: Backbone, vocabulary: Vocabulary) -> None:
         super().__init__(backbone, vocabulary)
-        config = backbone.config
         self.term_weights = {"lm": 1.0}
-        self.transform = nn.Identity() if config.causal else Transform(config)
-        self.head = VocabularyHead(backbone.embedding, config.tied, bias=not config.causal)
-        if config.init != "identity" and not config.tied:
-            initialise_as_published(self.head)
+        self.transform, self.head = backbone.language_head()
 
     def collate(self, windows: Windows, samples: Sequence[int], seed: int, mask_rate: float) -> Batch:
         raise NotImplementedError
@@ -70,12 +63,12 @@ class MaskedLM(LanguageModel):
     name = "masked-lm"
     added_tokens = 2
 
-    def __init__(self, backbone: Transformer, vocabulary: Vocabulary, next_sentence: bool = False) -> None:
+    def __init__(self, backbone: Backbone, vocabulary: Vocabulary, next_sentence: bool = False) -> None:
         super().__init__(backbone, vocabulary)
         self.boundaries = Boundaries(vocabulary)
         if next_sentence:
             self.term_weights = {"lm": 1.0, "next_sentence": 1.0}
-            self.pooler, self.next_sentence = sequence_head(backbone.config, 2)
+            self.pooler, self.next_sentence = backbone.sequence_head(2)
 
     def _mask(
         self, tokens: NDArray[np.int64], samples: Sequence[int], seed: int, rate: float, whole_words: bool

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lmkiln.errors import InputError
-from lmkiln.models.architecture import TransformerConfig
+from lmkiln.models.architecture import Architecture
 
 if TYPE_CHECKING:
     from lmkiln.trainers.options import TrainingStep
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
 # master copy that ZeRO adds and working space take 4 each, and the optimizer's moments up to 8.
 _STATE_BYTES = {0: (20, 0), 1: (12, 12), 2: (8, 16), 3: (4, 20)}
 _OFFLOADED_BYTES = 12
-_ACTIVATION_BYTES = 80  # for each token, layer and unit of width
-_ATTENTION_BYTES = 12  # for each head and pair of tokens, where no fused kernel spares them: on CPUs with dropout
 _MOST_TOKENS = {False: 4096, True: 65536}
 _ENOUGH_TOKENS = {False: 512, True: 8192}  # in a micro-batch, to keep CPUs or a GPU busy
 _USABLE_SHARE = 0.75
@@ -53,9 +51,12 @@ def state_bytes(parameters: float, zero: int, workers: int, offload: bool) -> fl
     return parameters * (each + (spread - _OFFLOADED_BYTES * offload) / workers)
 
 
-def fitting_stages(options: "TrainingStep", parameters: float, room: Room, activations: float = 0) -> list[int]:
+def fitting_stages(
+    options: "TrainingStep", parameters: float, room: Room, activations: float = 0, highest: int = 3
+) -> list[int]:
     """The allowed stages that have room for the model, fastest first. Refuses a model that none has room for."""
-    stages = range(options.offload, 3 if options.compile is True else 4) if options.zero == "auto" else [options.zero]
+    highest = min(highest, 2 if options.compile is True else 3)
+    stages = range(options.offload, highest + 1) if options.zero == "auto" else [options.zero]
     needs = {zero: state_bytes(parameters, zero, room.workers, options.offload) + activations for zero in stages}
     if min(needs.values()) > room.memory:
         remedies = ["zero: auto"] * (options.zero != "auto") + ["offload: true"] * (room.gpu and not options.offload)
@@ -67,21 +68,28 @@ def fitting_stages(options: "TrainingStep", parameters: float, room: Room, activ
     return [zero for zero, need in needs.items() if need <= room.memory]
 
 
+def check_stage(options: "TrainingStep", architecture: Architecture) -> None:
+    if options.zero != "auto" and options.zero > (highest := architecture.highest_zero):
+        raise InputError(f"zero: {options.zero} does not work with {architecture.kind} models; use zero: {highest}")
+
+
 def arrange(
-    options: "TrainingStep", architecture: TransformerConfig, length: int, room: Room, usual_length: int = 0
+    options: "TrainingStep", architecture: Architecture, length: int, room: Room, usual_length: int = 0
 ) -> Arrangement:
     """The fastest arrangement that has room for a useful micro-batch, or else the one with the most room.
 
     Where sequences differ in length, the longest decides what fits and the usual one what is fast.
     """
+    check_stage(options, architecture)
     layers, given = architecture.layers, options.activation_checkpointing
-    states, unfused = length * architecture.width, not room.gpu and architecture.attention_dropout > 0
-    layer_bytes = _ACTIVATION_BYTES * states + _ATTENTION_BYTES * architecture.heads * length**2 * unfused
+    states, layer_bytes = length * architecture.width, architecture.layer_bytes(length, room.gpu)
     sequence_bytes = {
         recompute: 4 * states * layers + layer_bytes if recompute else layer_bytes * layers
         for recompute in ([False, True] if given == "auto" else [given])
     }
-    stages = fitting_stages(options, architecture.parameters, room, min(sequence_bytes.values()))
+    stages = fitting_stages(
+        options, architecture.parameters, room, min(sequence_bytes.values()), architecture.highest_zero
+    )
 
     def spare(zero: int) -> float:
         return _USABLE_SHARE * room.memory - state_bytes(architecture.parameters, zero, room.workers, options.offload)

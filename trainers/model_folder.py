@@ -16,8 +16,8 @@ from torch.overrides import TorchFunctionMode
 from lmkiln.artifact import DESCRIPTION, describe, read_description
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError, TrainingError
-from lmkiln.models.architecture import TransformerConfig
-from lmkiln.models.transformer import Transformer
+from lmkiln.models.architecture import Architecture, TransformerConfig
+from lmkiln.models.families import ARCHITECTURES
 from lmkiln.storage import Location
 from lmkiln.trainers.foreign import ForeignModel
 from lmkiln.trainers.language_models import CausalLM, MaskedLM
@@ -92,7 +92,7 @@ class Blueprint:
     """All of a model but its weights."""
 
     family: str
-    architecture: TransformerConfig
+    architecture: Architecture
     vocabulary: Vocabulary
     objective: str
     objective_options: Mapping[str, Any] = field(default_factory=dict)
@@ -106,9 +106,12 @@ class Blueprint:
             model = ForeignModel(folder)
             return cls(model.family, model.architecture, model.vocabulary, *model.objective())
         stored = read_description(folder, "model")
+        kind = stored.get("backbone", TransformerConfig.kind)
+        if kind not in ARCHITECTURES:
+            raise InputError(f"{folder} has a backbone of the unknown kind '{kind}'; upgrade lmkiln")
         return cls(
             stored["family"],
-            TransformerConfig.parse(stored["architecture"], lambda _: f"{folder}: "),
+            ARCHITECTURES[kind].parse(stored["architecture"], lambda _: f"{folder}: "),
             Vocabulary.load(folder),
             stored["objective"],
             stored["objective_options"],
@@ -120,7 +123,7 @@ class Blueprint:
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             with _NoRandomWeights() if blank_backbone else nullcontext():
-                backbone = Transformer(self.architecture)
+                backbone = self.architecture.build()
             return OBJECTIVES[self.objective](backbone, self.vocabulary, **self.objective_options)
 
     def load(self, folder: Location) -> Objective:
@@ -139,6 +142,7 @@ class Blueprint:
             folder,
             "model",
             family=self.family,
+            backbone=self.architecture.kind,
             architecture=self.architecture.model_dump(),
             tokenizer=self.vocabulary.save(folder),
             objective=self.objective,

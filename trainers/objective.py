@@ -1,15 +1,19 @@
 """What the loop trains: a backbone with a head and a loss, and the data that it is fed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from lmkiln.data_pipeline.shards.spellings import Speller
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
-from lmkiln.models.backbone import Tokens
-from lmkiln.models.transformer import Transformer
+from lmkiln.data_pipeline.tokenization.written import Written, WrittenVocabulary
+from lmkiln.models.backbone import Backbone, Tokens
+from lmkiln.trainers.packing import Framed, pack
 
 
 @dataclass(frozen=True)
@@ -50,9 +54,33 @@ class Objective(nn.Module):
     term_weights: Mapping[str, float]
     """The terms of the loss. The loop divides each by its own count over the whole global batch."""
 
-    def __init__(self, backbone: Transformer, vocabulary: Vocabulary) -> None:
+    def __init__(self, backbone: Backbone, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.backbone, self.vocabulary = backbone, vocabulary
+        self.backbone, self.vocabulary, self._speller = backbone, vocabulary, None
+        if backbone.reads_spelling:
+            self.vocabulary, self._speller = (
+                WrittenVocabulary(vocabulary.source, vocabulary.special),
+                Speller(vocabulary),
+            )
+
+    def spelled(self, tokens: Tokens, written: Iterable[tuple[int, str]] = ()) -> Tokens:
+        """With their spellings, if the backbone reads them. `written` has the text at some places, through all rows."""
+        if not self._speller:
+            return tokens
+        positions = None if tokens.positions is None else tokens.positions.numpy()
+        spellings, words = map(torch.from_numpy, self._speller.spell(tokens.ids.numpy(), positions, written))
+        return tokens._replace(spellings=spellings, words=words)
+
+    def pack(self, framed: Sequence[Framed]) -> tuple[Tokens, NDArray[np.int64]]:
+        """Sequences as the backbone takes them, and where each starts, counted through all rows."""
+        tokens, starts = pack(framed, self.vocabulary.special["pad"])
+        written = (
+            (place, token.text)
+            for start, sequence in zip(starts.tolist(), framed, strict=True)
+            for place, token in enumerate(sequence.ids, start)
+            if isinstance(token, Written)
+        )
+        return self.spelled(tokens, written), starts
 
     def forward(self, batch: Batch, dtype: torch.dtype = torch.float32) -> Any:
         """`losses` in training mode and `outputs` otherwise. ZeRO-3 sees only calls that come through here."""

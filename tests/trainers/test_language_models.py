@@ -40,7 +40,7 @@ def test_a_row_of_pairs_depends_on_its_number_alone_and_is_framed_like_bert(shar
     job = small_job(shards, "bert", seq_len=64)
     batch, special = job.data.collate(range(60)), job.model.vocabulary.special
     assert torch.equal(batch.tokens.ids[17], small_job(shards, "bert", seq_len=64).data.collate([17]).tokens.ids[0])
-    ids, positions, sequences, segments = (part.flatten() for part in batch.tokens)
+    ids, positions, sequences, segments = (part.flatten() for part in batch.tokens[:4])
     starts = batch.extras["starts"]
     assert starts.tolist() == ((positions == 0) & (sequences >= 0)).nonzero()[:, 0].tolist()
     assert (ids[starts] == special["start"]).all()

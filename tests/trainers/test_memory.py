@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lmkiln.errors import InputError
-from lmkiln.models.families import SIZES, architecture_of
+from lmkiln.models.architecture import SIZES
+from lmkiln.models.families import architecture_of
 from lmkiln.step import Placement
 from lmkiln.trainers.estimates import describe_arrangement
 from lmkiln.trainers.memory import Arrangement, Room, arrange, state_bytes

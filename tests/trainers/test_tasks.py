@@ -141,7 +141,7 @@ def test_choices_may_differ_in_number_and_a_cut_text_says_so(shards):
 def test_packing_keeps_every_sequence_whole_and_apart(lengths):
     framed = [Framed([7 + number] * length, length // 2, False) for number, length in enumerate(lengths)]
     tokens, starts = pack(framed, pad=0)
-    ids, positions, owners, segments = (part.flatten().tolist() for part in tokens)
+    ids, positions, owners, segments = (part.flatten().tolist() for part in tokens[:4])
     width = tokens.ids.size(1)
     assert sum(owner >= 0 for owner in owners) == sum(lengths)
     for number, (start, length) in enumerate(zip(starts, lengths, strict=True)):

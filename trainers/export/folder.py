@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lmkiln.data_pipeline.tokenization.vocabulary import FILE
 from lmkiln.errors import InputError
+from lmkiln.models.architecture import TransformerConfig
 from lmkiln.models.stock.classes import STOCK_CLASSES, model_type_of
 from lmkiln.models.stock.configs import to_stock
 from lmkiln.models.stock.task_heads import head_of
@@ -31,16 +32,26 @@ _TOKEN_SETTINGS = {
 }
 
 
+def _transformer(blueprint: Blueprint) -> TransformerConfig:
+    if not isinstance(blueprint.architecture, TransformerConfig):
+        raise InputError(
+            f"`transformers` has no class for {blueprint.architecture.kind} models, so this one cannot be exported; "
+            "use it with `lmkiln.load` or `lmkiln predict`"
+        )
+    return blueprint.architecture
+
+
 def _opening_role(blueprint: Blueprint) -> str:
     return (*blueprint.architecture.framing.before, "end")[0]
 
 
 def stock_config(blueprint: Blueprint, next_sentence: bool) -> dict[str, Any]:
+    architecture = _transformer(blueprint)
     model_type, special = model_type_of(blueprint.family), blueprint.vocabulary.special
     stock, options = STOCK_CLASSES[model_type], blueprint.objective_options
     ids = {"pad": "pad", "bos": _opening_role(blueprint), "eos": "end", "cls": "start", "sep": "end"}
     config: dict[str, Any] = {f"{name}_token_id": special[role] for name, role in ids.items()}
-    config |= {**to_stock(blueprint.architecture, model_type), "dtype": "float32"}
+    config |= {**to_stock(architecture, model_type), "dtype": "float32"}
     if next_sentence and not (options.get("next_sentence") and "next_sentence" in stock.weights):
         raise InputError("only a BERT with a next-sentence head can keep it; remove next_sentence")
     if blueprint.objective.endswith("-lm"):
@@ -65,7 +76,7 @@ def _head_weights(model: Objective) -> dict[str, Tensor]:
 
 def _write_tokenizer(blueprint: Blueprint, model: Objective, folder: Location) -> None:
     """Its template does what `Framer` does here."""
-    architecture, special = blueprint.architecture, blueprint.vocabulary.special
+    architecture, special = _transformer(blueprint), blueprint.vocabulary.special
     tokenizer, layout = Tokenizer.from_str(blueprint.vocabulary.tokenizer.to_str()), architecture.framing
     names = {role: tokenizer.id_to_token(token) for role, token in special.items()}
     after = () if blueprint.objective == "causal-lm" else layout.after  # a prompt has not ended
@@ -99,7 +110,7 @@ def export(model: Location, folder: Location, next_sentence: bool) -> int:
     module, stock = blueprint.load(model), STOCK_CLASSES[config["model_type"]]
     weights = _head_weights(module)
     stock = stock.with_head(config["architectures"][0].removeprefix(stock.stem))
-    tensors = to_stock_tensors(stock, blueprint.architecture, weights)
+    tensors = to_stock_tensors(stock, _transformer(blueprint), weights)
     write_tensors(tensors, folder / STOCK_WEIGHTS)
     _write_tokenizer(blueprint, module, folder)
     (folder / CONFIG).write_json(config)

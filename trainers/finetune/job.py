@@ -79,7 +79,8 @@ def finetuning_job(options: Finetune, examples: Examples, device: torch.device) 
     task = load_start(options, start, blueprint)
     train, valid = (ExampleData(task, split, options.batch_size, options.seed) for split in examples[:2])
     features, rows = [*train.features, *valid.features], None
-    if "lm" not in task.term_weights:  # an output layer may share the table, and reads all of it
+    # An output layer may share the table, and reads all of it.
+    if hasattr(task.backbone, "embedding") and "lm" not in task.term_weights:
         used = set().union(*(sequence.ids for feature in features for sequence in feature.sequences))
         rows = task.backbone.embedding = UsedRows(task.backbone.embedding, used)
     steps, every = _steps_in(options.epochs, train), _steps_in(options.valid_every, train)

@@ -12,6 +12,7 @@ from lmkiln.models.architecture import Layout
 from lmkiln.models.stock.classes import model_type_of
 from lmkiln.storage import Location
 from lmkiln.trainers.finetune.step import Finetune
+from lmkiln.trainers.memory import check_stage
 from lmkiln.trainers.model_folder import Blueprint, fill_weights, weights_in, with_added_rows
 from lmkiln.trainers.tasks.task import Task
 
@@ -21,6 +22,7 @@ _HEAD = ("scores.", "crf.", "biaffine.", "decoder.")
 
 def check_start(options: Finetune, start: Blueprint) -> None:
     architecture = start.architecture
+    check_stage(options, architecture)
     if (options.seq_len or 0) > architecture.max_length:
         raise InputError(f"seq_len {options.seq_len} is more than the model's {architecture.max_length}; lower it")
     if (options.transfer_layers or 0) > architecture.layers:
@@ -61,7 +63,7 @@ def task_blueprint(options: Finetune, start: Blueprint, from_data: Mapping[str, 
     if _keeps_head(start, options.task, from_data.get("labels", ())):
         task_options |= {name: start.objective_options[name] for name in ("labels", "merges") if name in from_data}
     lineage = (*start.lineage, {"kind": options.kind, **options.keyed_options()})
-    blueprint = _marked(start) if causal else start
+    blueprint = _marked(start) if start.architecture.needs_markers else start
     return replace(blueprint, objective=options.task, objective_options=task_options, lineage=lineage)
 
 
@@ -80,7 +82,7 @@ def load_start(options: Finetune, start: Blueprint, blueprint: Blueprint) -> Tas
     same_head = whole and _keeps_head(start, options.task, blueprint.objective_options.get("labels", ()))
 
     def weight(name: str) -> Tensor | None:
-        needed = fresh[name] in transferred or name == "head.weight"
+        needed = fresh[name] in transferred or name.startswith("head.")
         welcome = (whole and name.startswith("pooler.")) or (same_head and name.startswith(_HEAD))
         tensor = stored(name) if needed or welcome else None
         if tensor is None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
-from lmkiln.models.transformer import Transformer
+from lmkiln.models.backbone import Backbone
 from lmkiln.step import Metrics
 from lmkiln.trainers.tasks.scoring import Numbers, Verdict
 from lmkiln.trainers.tasks.task import Answer, Feature, Places, Task, padded
@@ -25,7 +25,7 @@ class Choice(Task):
     input_names = ("text", "choices")
     classes = tuple(map(str, range(MOST_CHOICES)))
 
-    def __init__(self, backbone: Transformer, vocabulary: Vocabulary, **shared: Any) -> None:
+    def __init__(self, backbone: Backbone, vocabulary: Vocabulary, **shared: Any) -> None:
         super().__init__(backbone, vocabulary, 1, **shared)
 
     def encode(self, examples: Sequence[Example]) -> list[Feature]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
-from lmkiln.models.transformer import Transformer
+from lmkiln.models.backbone import Backbone
 from lmkiln.step import Metrics
 from lmkiln.trainers.tasks.labels import Sightings, learnable, rarest, refuse_respellings, refuse_unknown, sightings
 from lmkiln.trainers.tasks.scoring import ClassCounts, Numbers, Verdict
@@ -31,7 +31,7 @@ class Classify(WholeText):
 
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: Backbone,
         vocabulary: Vocabulary,
         labels: Sequence[str],
         multi_label: bool = False,

@@ -11,7 +11,7 @@ from torch import Tensor
 from lmkiln.data_pipeline.labelled.example import Example, Span
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
-from lmkiln.models.transformer import Transformer
+from lmkiln.models.backbone import Backbone
 from lmkiln.step import Metrics
 from lmkiln.trainers.packing import windows
 from lmkiln.trainers.tasks.alignment import past_marks
@@ -50,9 +50,7 @@ class QuestionAnswering(Task):
     input_names = ("question", "context")
     plot_axes = ("characters in the wanted answer", "F1")
 
-    def __init__(
-        self, backbone: Transformer, vocabulary: Vocabulary, unanswerable: bool = False, **shared: Any
-    ) -> None:
+    def __init__(self, backbone: Backbone, vocabulary: Vocabulary, unanswerable: bool = False, **shared: Any) -> None:
         super().__init__(backbone, vocabulary, 2, **shared)
         self.unanswerable = unanswerable
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
-from lmkiln.models.transformer import Transformer
+from lmkiln.models.backbone import Backbone
 from lmkiln.step import Metrics
 from lmkiln.trainers.tasks.scoring import Numbers, Verdict, ratio
 from lmkiln.trainers.tasks.task import Answer, Feature
@@ -46,7 +46,7 @@ class Regress(WholeText):
     plot_axes = ("wanted", "found")
 
     def __init__(
-        self, backbone: Transformer, vocabulary: Vocabulary, mean: float = 0, spread: float = 1, **shared: Any
+        self, backbone: Backbone, vocabulary: Vocabulary, mean: float = 0, spread: float = 1, **shared: Any
     ) -> None:
         super().__init__(backbone, vocabulary, 1, **shared)
         # A stock decoder's head has no bias to fold an offset into, so it goes without one where it can.

@@ -14,8 +14,8 @@ from torch import Tensor
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
+from lmkiln.models.backbone import Backbone
 from lmkiln.models.crf import CRF
-from lmkiln.models.transformer import Transformer
 from lmkiln.step import Metrics
 from lmkiln.trainers.packing import windows
 from lmkiln.trainers.tasks.alignment import Aligned, Anchor, align_characters, align_words, split_words, words_of
@@ -51,7 +51,7 @@ class Tag(Task):
 
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: Backbone,
         vocabulary: Vocabulary,
         labels: Sequence[str],
         characters: bool = False,

@@ -11,14 +11,11 @@ from torch import Tensor
 
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
-from lmkiln.models.backbone import pick
-from lmkiln.models.heads import sequence_head, token_head
+from lmkiln.models.backbone import Backbone, pick
 from lmkiln.models.products import OneDnnProducts
-from lmkiln.models.transformer import Transformer
-from lmkiln.models.vocabulary_head import VocabularyHead
 from lmkiln.step import Metrics
 from lmkiln.trainers.objective import Batch, Objective
-from lmkiln.trainers.packing import Framed, Framer, pack
+from lmkiln.trainers.packing import Framed, Framer
 from lmkiln.trainers.tasks.scoring import Numbers, Verdict, tally
 
 Answer = dict[str, Any]
@@ -67,7 +64,7 @@ class Task(Objective):
 
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: Backbone,
         vocabulary: Vocabulary,
         outputs: int,
         length: int | None = None,
@@ -76,10 +73,10 @@ class Task(Objective):
         super().__init__(backbone, vocabulary)
         usual = min(backbone.max_length, self.usual_length or backbone.max_length)
         self.frame = Framer(backbone, vocabulary, length or usual)
-        self.pooler, self.scores = (token_head if self.per_token else sequence_head)(backbone.config, outputs)
+        self.pooler, self.scores = (backbone.token_head if self.per_token else backbone.sequence_head)(outputs)
         self.term_weights = {"task": 1.0, **({"lm": lm_weight} if lm_weight else {})}
         if lm_weight:
-            self.head = VocabularyHead(backbone.embedding, backbone.config.tied, bias=False)
+            _, self.head = backbone.language_head()
 
     @classmethod
     def options_for(cls, train: Sequence[Example], valid: Sequence[Example]) -> dict[str, Any]:
@@ -115,7 +112,7 @@ class Task(Objective):
 
     def collate(self, features: Sequence[Feature]) -> Batch:
         sequences = [sequence for feature in features for sequence in feature.sequences]
-        tokens, starts = pack(sequences, self.vocabulary.special["pad"])
+        tokens, starts = self.pack(sequences)
         extras, count = self.extras(features, starts)
         counts, size = {"task": count, "sequences": len(sequences)}, sum(feature.size for feature in features)
         if "lm" in self.term_weights:

@@ -9,14 +9,14 @@ from torch import Tensor
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
-from lmkiln.models.transformer import Transformer
+from lmkiln.models.backbone import Backbone
 from lmkiln.trainers.tasks.task import Feature, Places, Task
 
 
 class WholeText(Task):
     def __init__(
         self,
-        backbone: Transformer,
+        backbone: Backbone,
         vocabulary: Vocabulary,
         outputs: int,
         pairs: bool | None,
