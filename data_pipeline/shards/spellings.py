@@ -38,7 +38,7 @@ class Speller(Boundaries):
         """Such a token decodes to U+FFFD, so its bytes are read from its name."""
         if "\ufffd" not in text:
             return None
-        name = self.vocabulary.tokenizer.id_to_token(token)
+        name = self.vocabulary.tokenizer.id_to_token(token) or ""
         if re.fullmatch("<0x[0-9A-F]{2}>", name):
             return bytes.fromhex(name[3:5])
         return name.translate(_BYTE_OF).encode("latin-1", "ignore") if "\ufffd" not in name else None
