@@ -27,7 +27,7 @@ from lmkiln.orchestration.workflow import load_workflow
 def _add_workflow(parser: Parser, **options: Any) -> None:
     parser.add_argument("workflow", help="A YAML file, or a recipe.", **options)
     parser.add_argument("overrides", nargs="*", default=[], metavar="STEP.OPTION=VALUE", help="Options to change.")
-    parser.add_store()
+    parser.add_argument("--store", help="A bucket, or a folder that every node mounts. [LMKILN_STORE]")
 
 
 def _add_address(parser: Parser) -> None:

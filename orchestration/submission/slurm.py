@@ -38,12 +38,12 @@ export RAY_AUTH_TOKEN RAY_AUTH_MODE=token
 trap : TERM
 
 # The first node starts Ray's head and runs the workflow; the others join it.
-srun --cpu-bind=none {cpus}{python} -m lmkiln.orchestration.submission.slurm_node {job}
+srun --cpu-bind=none {cpus}{python} -P -m lmkiln.orchestration.submission.slurm_node {job}
 status=$?
 
-# A run that was warned, of pre-emption or of the time limit, goes back in the queue. A cancelled one is not RUNNING.
+# A run that was warned, of pre-emption or of the time limit, goes back in the queue. A cancelled one is COMPLETING.
 if [[ $status -eq {interrupted} && ${{SLURM_RESTART_COUNT:-0}} -lt {most} ]] &&
-    [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
+    [[ $(squeue --noheader --jobs="$SLURM_JOB_ID" --format=%T) =~ RUNNING|SIGNALING ]]; then
     scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

@@ -34,7 +34,7 @@ def _until(condition: Callable[[], object], what: str, ray: subprocess.Popen[byt
 @contextmanager
 def _ray(*options: str) -> Iterator[subprocess.Popen[bytes]]:
     """A node of Ray. Its ports are free ones, since another job may have Ray on this machine too."""
-    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats", *options]
+    command = [sys.executable, "-Pm", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats", *options]
     command += [f"--num-cpus={os.environ['SLURM_CPUS_ON_NODE']}", f"--object-store-memory={2**29}"]
     command += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     with private_home() as home:

@@ -30,6 +30,7 @@ HEAD, SECOND = "192.0.2.1", "192.0.2.2"
 JOB_SERVER, MLFLOW = "http://127.0.0.1:8265", "http://127.0.0.1:5000"
 TOKEN, PASSWORD = secrets.token_hex(32), secrets.token_hex(16)
 CREDENTIALS = dict.fromkeys(["AWS_SECRET_ACCESS_KEY", "HF_TOKEN", "MLFLOW_TRACKING_PASSWORD"], PASSWORD)
+PATIENCE = ["RAY_DASHBOARD_STARTUP_TIMEOUT_S", "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT"]
 CHEAP = {
     "text": {"kind": "corpus", "sources": ["data/*.jsonl"], "dedup": False},
     "vocab": {"kind": "tokenizer", "corpus": "step:text", "size": 400},
@@ -42,6 +43,7 @@ class Cluster:
         self.session = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))  # a socket's path must be short
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         self.env = {**os.environ, **NO_TELEMETRY, "HOME": str(folder), "RAY_AUTH_TOKEN": TOKEN}
+        self.env |= dict.fromkeys(PATIENCE, "500")
         self.env.pop("PYTHONPATH", None)
 
     def start(self):
@@ -55,13 +57,13 @@ class Cluster:
         subprocess.run(["ip", "link", "add", *ends[0], "type", "veth", "peer", *ends[1]], check=True)
         for node, address in enumerate((HEAD, SECOND)):
             self.run(node, "sh", "-c", f"ip link set lo up; ip address add {address}/24 dev wire; ip link set wire up")
-        server = f"{sys.executable} -m mlflow server --workers 1 --backend-store-uri sqlite:///{self.folder}/mlflow.db"
-        server += f" --artifacts-destination {self.folder}/artifacts"
-        self.run(0, "sh", "-c", f"MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {server} >{self.folder}/mlflow.log 2>&1 &")
         start = [Path(sys.executable).with_name("ray"), "start", "--num-cpus=1", f"--object-store-memory={2**27}"]
         self.run(0, *start, f"--node-ip-address={HEAD}", "--head", f"--temp-dir={self.session}")
         self.run(1, "mount", "-t", "tmpfs", "none", self.session)  # each node unpacks the upload for itself
         self.run(1, *start, f"--node-ip-address={SECOND}", f"--address={HEAD}:6379")
+        server = f"{sys.executable} -m mlflow server --workers 1 --backend-store-uri sqlite:///{self.folder}/mlflow.db"
+        server += f" --artifacts-destination {self.folder}/artifacts"
+        self.run(0, "sh", "-c", f"MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false {server} >{self.folder}/mlflow.log 2>&1 &")
         wait_for(lambda: "startup complete" in (self.folder / "mlflow.log").read_text())
 
     def run(self, node, *command):

@@ -132,7 +132,7 @@ def test_two_nodes_resume_after_pre_emption_a_requeue_and_the_time_limit_and_sta
     for command, state in stops:
         wait_for(lambda: last_step() > saved())
         slurm.run(tmp_path, *command)
-        wait_for(lambda: slurm.state(number) not in ("RUNNING", "COMPLETING"))
+        wait_for(lambda: slurm.state(number) not in ("RUNNING", "SIGNALING", "COMPLETING"))
         assert slurm.state(number) == state, log.read_text()
         assert saved() >= last_step(), log.read_text()
         checkpoints.append(saved())
