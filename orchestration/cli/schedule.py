@@ -56,7 +56,8 @@ def _once(scheduler: Scheduler, as_json: bool) -> None:
 def _show(scheduler: Scheduler, as_json: bool) -> None:
     state, now, rule = scheduler.state(), scheduler.clock(), scheduler.schedule
     state.forget_missed_after(now)
-    if (slot := state.current) and slot.status == "running" and not (slot.job or is_leased(scheduler.ledger.run_lock)):
+    locks = scheduler.ledger.run_lock, scheduler.ledger.lock
+    if (slot := state.current) and slot.status == "running" and not (slot.job or any(map(is_leased, locks))):
         slot.status = "interrupted"
     due, upcoming = state.due(rule, now)[-1:], list(islice(rule.times_after(now), _NEXT_TIMES))
     if as_json:

@@ -11,23 +11,16 @@ import psutil
 import pytest
 
 from tests.support import LMKILN, SMALL_MODEL, command
+from tests.system.waiting import wait_for
 
 pytestmark = pytest.mark.system
 RARELY = "0 3 29 2 *"  # due once, when the schedule first starts
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 300
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
-
-
 @pytest.fixture
 def folder(tmp_path, shards):
     small = {"architecture": SMALL_MODEL, "seq_len": 16, "batch_size": 4, "valid_tokens": 64, "precision": "fp32"}
-    step = {"kind": "pretrain", "data": str(shards), "model": "gpt2-tiny", "steps": 1500, "checkpoint_every": "1h"}
+    step = {"kind": "pretrain", "data": str(shards), "model": "gpt2-tiny", "steps": 3000, "checkpoint_every": "1h"}
     schedule = {"cron": RARELY, "retry_after": "1s"}
     (tmp_path / "flow.yaml").write_text(json.dumps({"steps": {"gpt": step | small}, "schedule": schedule}))
     return tmp_path
