@@ -1,0 +1,1 @@
+"""Whole words, for word vectors: splitting, counting and co-occurrence."""
