@@ -103,8 +103,7 @@ def _split_part(splitter: Splitter, size: int, folder: Location, numbered: tuple
 def prepare_text(corpus: Location, lowercase: bool, min_count: int, max_words: int | None, context: Context) -> Text:
     folder = context.work / "text"
     if not (folder / "nouns.json").exists():
-        texts = sample_texts(corpus, _NOUN_SAMPLE_BYTES)
-        (folder / "nouns.json").write_json(find_nouns(text for text in texts if "을" in text or "\u110b" in text))
+        (folder / "nouns.json").write_json(find_nouns(sample_texts(corpus, _NOUN_SAMPLE_BYTES)))
     splitter = Splitter(lowercase, frozenset((folder / "nouns.json").read_json()))
     text_bytes = read_description(corpus, "corpus")["metrics"]["text_bytes"]
     task = partial(_split_part, splitter, int(np.clip(text_bytes / _BYTES_PER_PIECE_WORD, *_PIECE_WORDS)), folder)

@@ -25,9 +25,9 @@ _RARE_SHARE = 0.1
 
 
 def ngram_buckets(word: str, fewest: int, most: int) -> NDArray[np.int64]:
-    from gensim.models.fasttext import ft_ngram_hashes
+    from gensim.models.fasttext import ft_ngram_hashes  # type: ignore[import-untyped]
 
-    return np.array(ft_ngram_hashes(word, fewest, most, _BUCKETS), np.int64)
+    return np.array(ft_ngram_hashes(word.encode(errors="replace").decode(), fewest, most, _BUCKETS), np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +93,13 @@ class WordVectors:
         spelt = self.splitter.spelling(word)
         return self._rows.get(spelt, self._rows.get(unicodedata.normalize("NFC", spelt.lower())))
 
+    def knows(self, word: str) -> bool:
+        """Whether its vector comes from training, be it only through subwords."""
+        return self.row_of(word) is not None or len(self._subwords_of(self.splitter.spelling(word))) > 0
+
+    def _subwords_of(self, word: str) -> Table:
+        return self.subwords.rows_of(word) if self.subwords and self.unknown == "subwords" else self.table[:0]
+
     @cached_property
     def _rare(self) -> Table:
         return self.table[-max(2, int(len(self.table) * _RARE_SHARE)) :]
@@ -112,9 +119,8 @@ class WordVectors:
             seed = xxhash.xxh32_intdigest(word.encode(errors="surrogatepass"))
             # Unlike NumPy's newer generators, this one gives the same numbers in every version.
             return self.unk + self._spread * np.random.RandomState(seed).standard_normal(self.size).astype(np.float32)
-        if self.unknown == "subwords" and self.subwords and len(rows := self.subwords.rows_of(word)):
-            return np.asarray(rows.mean(0))
-        return self.unk
+        rows = self._subwords_of(word)
+        return np.asarray(rows.mean(0)) if len(rows) else self.unk
 
     def vectors_of(self, words: Sequence[str]) -> Table:
         """[len(words), size]. A word that is not in the table gets what `unknown` says."""

@@ -104,7 +104,9 @@ def _binary_entries(file: Location, chunks: Iterator[bytes], encoding: str) -> I
         except UnicodeDecodeError as error:
             raise InputError(f"{file}, word {number:,}: {not_encoded(error, encoding)}") from None
     if any(chunk.strip() for chunk in chain([data[at:]], chunks)):
-        raise InputError(f"{file} goes on after the {int(header[1]):,} words of its header; if it is text, name it .txt")
+        raise InputError(
+            f"{file} goes on after the {int(header[1]):,} words of its header; if it is text, name it .txt"
+        )
 
 
 def _entries(file: Location, encoding: str) -> Iterator[Entry]:
@@ -147,6 +149,9 @@ def _write(vectors: WordVectors, kind: Format, stream: BinaryIO | gzip.GzipFile)
 
 def write_vectors(vectors: WordVectors, kind: Format, folder: Location, compress: bool) -> None:
     file = folder / f"{FILE_NAMES[kind]}{'.gz' * compress}"
-    with file.writing() as path, path.open("wb") as plain:
-        with closing(gzip.GzipFile("", "wb", 1, plain, mtime=0) if compress else plain) as stream:
-            _write(vectors, kind, stream)
+    with (
+        file.writing() as path,
+        path.open("wb") as plain,
+        closing(gzip.GzipFile("", "wb", 1, plain, mtime=0) if compress else plain) as stream,
+    ):
+        _write(vectors, kind, stream)

@@ -75,7 +75,8 @@ class VectorModel:
         return self._answer(inputs)
 
     def _answer(self, given: Any) -> dict[str, Any]:
-        words = list(given) if isinstance(given, list | tuple) else given.split("\t") if isinstance(given, str) else [given]
+        given = given.split("\t") if isinstance(given, str) else given
+        words = list(given) if isinstance(given, list | tuple) else [given]
         if not 1 <= len(words) <= 3:
             raise InputError(f"{given!r:.60} has {len(words)} parts; give one word, a pair, or three for an analogy")
         if unknown := self._unknown(words):

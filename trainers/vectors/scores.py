@@ -64,7 +64,9 @@ def _read_analogies(file: Location, encoding: str) -> list[list[str]]:
     questions = []
     for number, line in _lines(file, encoding):
         if len(words := line.split()) != 4:
-            raise InputError(f"{file}:{number}: cannot read {line[:60]!r}; write four words, as in: man king woman queen")
+            raise InputError(
+                f"{file}:{number}: cannot read {line[:60]!r}; write four words, as in: man king woman queen"
+            )
         questions.append(words)
     if not questions:
         raise InputError(f"{file} has no analogies; give a file with four words on each line")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
+from lmkiln.artifact import DESCRIPTION
 from lmkiln.config import Count, Encoding, Seed, Unkeyed, listed
 from lmkiln.errors import InputError
 from lmkiln.step import Context, Estimate, Files, Input, Metrics, Placement, Resources, Step
@@ -73,11 +74,11 @@ class Vectors(Step):
     """Fixes GloVe's result, and with `workers: 1` that of the others."""
     unknown: Unknown | None = None
     """What stands for a word without a vector. By default `subwords` for fastText, and otherwise `unk`."""
-    similarity: Files = []
+    similarity: Files = Field(default=[])
     """Files of word pairs with people's scores, to compare the vectors with."""
-    analogies: Files = []
+    analogies: Files = Field(default=[])
     """Files of analogies, four words to a line, to test the vectors on."""
-    export: Annotated[list[Format], BeforeValidator(listed)] = []
+    export: Annotated[list[Format], BeforeValidator(listed)] = Field(default=[])
     """Formats to write as well: word2vec, word2vec-binary or glove."""
     compress: bool = False
     """Export with gzip."""
@@ -119,11 +120,9 @@ class Vectors(Step):
 
         if not pending & {"similarity", "analogies"}:
             read_tests(self.similarity, self.analogies, self.encoding)
-        if self.source and "source" not in pending and not Location(self.source).is_file():
-            from lmkiln.artifact import DESCRIPTION
-
-            if not (Location(self.source) / DESCRIPTION).exists():
-                raise InputError(f"{self.source} is a folder; give the word2vec or GloVe file in it")
+        source = Location(self.source) if self.source and "source" not in pending else None
+        if source and not source.is_file() and not (source / DESCRIPTION).exists():
+            raise InputError(f"{source} is a folder; give the word2vec or GloVe file in it")
 
     def estimate(self, facts: Mapping[str, float], placement: Placement) -> Estimate:
         from lmkiln.trainers.vectors.session import usable_cpus

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gensim.models import FastText, Word2Vec, fasttext_corpusfile, word2vec_corpusfile
+from gensim.models import FastText, Word2Vec, fasttext_corpusfile, word2vec_corpusfile  # type: ignore[import-untyped]
 from scipy import sparse
 
 from lmkiln.data_pipeline.words.text import Piece, Text
@@ -66,19 +66,22 @@ def _loss_meter(model: Any, text: Text, inputs: Callable[[Any], Table]) -> Calla
     """The loss of one prediction, on a fixed sample. gensim has none for fastText, and its own slows training."""
     rng, numbers = np.random.default_rng(0), text.numbers()
     pieces = text.pieces[:: -(-len(text.pieces) // _LOSS_PIECES)]
-    ids = np.concatenate([piece.numbered(numbers)[0] for piece in pieces])
-    kept = ids[rng.integers(2**32, size=len(ids)) <= model.wv.expandos["sample_int"][ids]]
-    ids = kept if len(kept) > 1 else np.arange(2)
-    places = rng.integers(len(ids), size=_LOSS_WORDS)
-    shape = (_LOSS_WORDS, 1 if model.sg else model.window)
+    ids, lines = np.concatenate([piece.numbered(numbers) for piece in pieces], axis=1)
+    kept = rng.integers(2**32, size=len(ids)) <= model.wv.expandos["sample_int"][ids]
+    ids, lines = ids[kept], lines[kept]
+    places = rng.permutation(len(ids))[:_LOSS_WORDS]
+    shape = (1 if model.sg else model.window, len(places))
     steps = rng.integers(1, rng.integers(1, model.window + 1, shape) + 1) * rng.choice([-1, 1], shape)
-    contexts = ids[(places[:, None] + steps) % len(ids)]
-    noise = np.searchsorted(model.cum_table, rng.integers(model.cum_table[-1], size=(model.negative, _LOSS_WORDS)))
+    around = (places + steps) % max(1, len(ids))
+    on_line = lines[around] == lines[places]
+    places, around, on_line = (array[..., on_line.any(0)] for array in (places, around, on_line))
+    shares = (on_line / on_line.sum(0)).astype(np.float32)[..., None]
+    noise = np.searchsorted(model.cum_table, rng.integers(model.cum_table[-1], size=(model.negative, len(places))))
 
     def loss() -> float:
-        given = sum(inputs(column) for column in contexts.T) / shape[1]
+        given = sum(share * inputs(words) for share, words in zip(shares, ids[around], strict=True))
         scores = [np.einsum("nd,nd->n", given, model.syn1neg[words]) for words in (ids[places], *noise)]
-        return float(np.logaddexp(0, [-scores[0], *scores[1:]]).sum(0).mean())
+        return float(np.logaddexp(0, [-scores[0], *scores[1:]]).sum() / max(1, len(places)))
 
     return loss
 
