@@ -6,7 +6,7 @@ from lmkiln.errors import InputError
 from lmkiln.storage import Location
 
 DESCRIPTION = "lmkiln.json"
-FORMATS = {"corpus": 1, "tokenizer": 1, "shards": 1, "model": 1}
+FORMATS = {"corpus": 1, "tokenizer": 1, "shards": 1, "model": 1, "vectors": 1}
 
 
 def describe(folder: Location, kind: str, **details: Any) -> None:

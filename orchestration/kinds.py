@@ -10,6 +10,7 @@ from lmkiln.trainers.evaluate.step import Evaluate
 from lmkiln.trainers.export.step import Export
 from lmkiln.trainers.finetune.step import Finetune
 from lmkiln.trainers.pretrain.step import Pretrain
+from lmkiln.trainers.vectors.step import Vectors
 
 _STEPS: tuple[type[Step], ...] = (
     Corpus,
@@ -18,6 +19,7 @@ _STEPS: tuple[type[Step], ...] = (
     Shards,
     Mix,
     Sentences,
+    Vectors,
     Pretrain,
     Finetune,
     Evaluate,
