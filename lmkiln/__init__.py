@@ -12,6 +12,7 @@ from lmkiln.errors import InputError
 if TYPE_CHECKING:
     from lmkiln.orchestration.results import Result
     from lmkiln.trainers.inference import Model
+    from lmkiln.trainers.vectors.queries import VectorModel
 
 __all__ = ["InputError", "load", "run"]
 __version__ = "0.1.0"
@@ -34,11 +35,18 @@ def run(
     return Runner(load_workflow(workflow, overrides), Store.at(store)).run()
 
 
-def load(reference: str | os.PathLike[str], *, device: str = "auto") -> Model:
-    """Open a model folder or a checkpoint, for `.predict`, `.embed` and `.generate`."""
-    from lmkiln.orchestration.references import locate_model
+def load(reference: str | os.PathLike[str], *, device: str = "auto") -> Model | VectorModel:
+    """Open a model folder or a checkpoint, for `.predict`, `.embed` and `.generate`.
+
+    Word vectors have `.embed`, `.neighbours`, `.analogy` and `.similarity`.
+    """
+    from lmkiln.orchestration.references import holds_vectors, locate_model
 
     folder = locate_model(os.fspath(reference))
+    if holds_vectors(folder):
+        from lmkiln.trainers.vectors.queries import VectorModel
+
+        return VectorModel(folder)
 
     from lmkiln.trainers.inference import Model
 

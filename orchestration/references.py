@@ -43,7 +43,11 @@ def locate_folder(
 def locate_model(reference: str) -> Location:
     if reference.startswith(hub.PREFIX):
         return hub.resolve_snapshot(reference, weights=True).folder
-    return locate_folder(reference, ("model",), foreign=True)
+    return locate_folder(reference, ("model", "vectors"), foreign=True)
+
+
+def holds_vectors(folder: Location) -> bool:
+    return is_described(folder) and read_description(folder, "model", "vectors")["kind"] == "vectors"
 
 
 def _leads_to(pattern: Sequence[str], path: Sequence[str]) -> bool:

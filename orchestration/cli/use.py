@@ -71,8 +71,14 @@ def _texts(arguments: argparse.Namespace) -> tuple[list[str], list[Row]]:
 
 
 def predict(parser: Parser) -> None:
+    from lmkiln.trainers.vectors.queries import VectorModel
+
     arguments = _arguments(parser)
     model = lmkiln.load(arguments.model, device=arguments.device)
+    if isinstance(model, VectorModel):
+        texts, rows = _texts(arguments)
+        _write(arguments, rows, model.predict(texts))
+        return
     if arguments.texts or model.module.name == "masked-lm":
         texts, rows = _texts(arguments)
         parted = len(model.input_names) > 1 or getattr(model.module, "pairs", False) is None
