@@ -4,7 +4,7 @@ import time
 
 from lmkiln import __version__
 from lmkiln.errors import explaining_a_full_disk
-from lmkiln.orchestration.cluster.compute import RayCompute
+from lmkiln.orchestration.cluster.compute import RayCompute, on_ray, uses_workers
 from lmkiln.orchestration.fingerprints import digest
 from lmkiln.orchestration.matrix import TABLE, Gathering, written_name
 from lmkiln.orchestration.plan import Node
@@ -104,12 +104,12 @@ class Runner:
                 return
             step, placement = self.plan.prepare(node, compute)
             config = {"kind": step.kind, "options": step.model_dump(mode="json"), "key": node.keyed}
-            with following(node.name, node.entry.events), self._recorder.step(node, config) as record:
-                output = node.entry.new_attempt()
-                metrics = step.run(Context(output, node.entry.work, record, compute, placement, self._shared(node)))
+            works_here = not (uses_workers(step) and on_ray(placement.workers))
+            with following(node.name, node.entry.events), self._recorder.step(node, config, works_here) as record:
+                output, own = node.entry.new_attempt(), compute.for_step(record)
+                metrics = step.run(Context(output, node.entry.work, record, own, placement, self._shared(node)))
                 node.published = node.entry.publish(output, metrics, lmkiln=__version__, **config)
                 self._outcomes[node.name], self.seconds[node.name] = "done", time.monotonic() - start
-                record.emit("summary", values=metrics, output=output.url)
         say(f"{node.name}: done in {self.seconds[node.name]:.1f} s")
 
     def _gather(self, matrix: Node) -> None:

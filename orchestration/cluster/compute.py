@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from copy import copy
 from functools import cached_property
 from itertools import islice
 from typing import Any, Self
@@ -11,22 +12,41 @@ from lmkiln.errors import TrainingError
 from lmkiln.events import Reporter
 from lmkiln.orchestration.cluster.connection import connection, enter_worker, local_cpus, uses_cluster
 from lmkiln.orchestration.cluster.interrupts import Interrupts
-from lmkiln.step import STOP_FILE, Item, Placement, Value
+from lmkiln.orchestration.tracking.usage import Gauge
+from lmkiln.step import STOP_FILE, Item, Metrics, ParallelStep, Placement, Step, Value
 from lmkiln.storage import Location
+from lmkiln.trainers.options import TrainingStep
 
 _RETRIES = 3
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"], "1")
 
 
-def _run_task(task: Callable[[Item], Value], item: Item) -> Value:
+def _run_task(task: Callable[[Item], Value], item: Item) -> tuple[Value, Metrics]:
     enter_worker()
-    return task(item)
+    gauge = Gauge()
+    return task(item), gauge.read()
+
+
+def uses_workers(step: Step) -> bool:
+    """Any other step does its work in the driver, wherever that is."""
+    return isinstance(step, TrainingStep | ParallelStep)
+
+
+def on_ray(workers: int) -> bool:
+    return workers > 1 or uses_cluster()
 
 
 class RayCompute:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self.interrupts = Interrupts()
+        self._reporter = Reporter()
+
+    def for_step(self, reporter: Reporter) -> Self:
+        """The same Ray, telling a step's record what its tasks use."""
+        own = copy(self)
+        own._reporter = reporter
+        return own
 
     def __enter__(self) -> Self:
         return self
@@ -63,7 +83,7 @@ class RayCompute:
         return max(present, int((limits or {}).get(unit, 0)))
 
     def map(self, task: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
-        if workers == 1 and not uses_cluster():
+        if not on_ray(workers):
             yield from map(task, items)
             return
         ray = self._ray
@@ -81,7 +101,9 @@ class RayCompute:
                 finished, running = ray.wait(running + started)
                 ray.get(finished)  # a failure ends the step now, not when its turn comes
                 while unread and unread[0] not in running:
-                    yield ray.get(unread.popleft())
+                    value, usage = ray.get(unread.popleft())
+                    self._reporter.emit("usage", values=usage)
+                    yield value
         except ray.exceptions.RayTaskError as error:
             raise error.cause from error
         except (
@@ -97,7 +119,7 @@ class RayCompute:
                 ray.cancel(unfinished, force=True)
 
     def train(self, task: Callable[[], Value], placement: Placement, work: Location, reporter: Reporter) -> Value:
-        if placement.workers == 1 and not uses_cluster():
+        if not on_ray(placement.workers):
             with self.interrupts.saving_first(work / STOP_FILE):
                 return task()
         self._stack.enter_context(connection())

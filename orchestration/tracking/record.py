@@ -5,33 +5,33 @@ import math
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
+from functools import cache
 from itertools import islice
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from lmkiln.events import Event, read_segments
 from lmkiln.orchestration.fingerprints import digest
 from lmkiln.orchestration.store import Entry, lease
-from lmkiln.orchestration.tracking.tracker import artifact_root, cursor_file, is_server
+from lmkiln.orchestration.tracking.description import describe, is_edited
+from lmkiln.orchestration.tracking.runs import Cursor, find_run, nest, open_run, page
+from lmkiln.orchestration.tracking.tracker import cursor_file
 from lmkiln.storage import Location
 
 _LONGEST_NAME = 250
 _LONGEST_VALUE = 5000
 _SEGMENTS_AT_ONCE = 200
-
-
-@dataclass
-class Cursor:
-    run_id: str
-    segment: int = 0
-    ended: bool = False
-    params: dict[str, str] = field(default_factory=dict)
-    latest: dict[str, list[float]] = field(default_factory=dict)
-    """For each metric, the last step and value sent. MLflow cannot delete a point, so a replayed step is not sent."""
+_MOST_NOTES = 200
+_DESCRIPTION = "mlflow.note.content"
+_CODE_TAGS = {
+    "lmkiln": "lmkiln.version",
+    "lmkiln_commit": "lmkiln.commit",
+    "workflow_file": "mlflow.source.name",
+    "workflow_commit": "mlflow.source.git.commit",
+}
 
 
 def _name(text: str) -> str:
@@ -48,56 +48,25 @@ def _text(value: Any) -> str:
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 30]}... (see config.json)"
 
 
+def _dataset(given: Mapping[str, str]) -> DatasetInput:
+    """An input from outside the workflow, as MLflow lists and searches them."""
+    name, identity = _text(given["reference"])[-_LONGEST_NAME:], given["identity"]
+    fingerprint = identity if re.fullmatch(r"[0-9a-f]{32}", identity) else digest(identity)
+    dataset = Dataset(name, fingerprint, "lmkiln", json.dumps({"uri": name, "identity": identity}))
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", given["option"])])
+
+
 def forward(entry: Entry, client: MlflowClient) -> bool:
     """Returns whether the record has ended and MLflow has all of it."""
     if not entry.events.children():
         return True
     with lease(entry.folder / "mlflow.lock"):
-        cursor = _open(entry, client)
+        cursor = open_run(entry, client)
         while segments := list(islice(read_segments(entry.events, cursor.segment), _SEGMENTS_AT_ONCE)):
             _Sender(entry, client, cursor).send([event for segment in segments for event in segment])
             cursor.segment += len(segments)
             cursor_file(entry).write_json(asdict(cursor))
         return cursor.ended
-
-
-def _is_active(run_id: str, client: MlflowClient) -> bool:
-    try:
-        return bool(client.get_run(run_id).info.lifecycle_stage == "active")
-    except MlflowException as error:
-        if error.error_code == "RESOURCE_DOES_NOT_EXIST":
-            return False
-        raise
-
-
-def _open(entry: Entry, client: MlflowClient) -> Cursor:
-    """If the record's run was deleted and the record goes on, all of it is sent to a new run."""
-    if cursor_file(entry).exists():
-        cursor = Cursor(**cursor_file(entry).read_json())
-        if not next(read_segments(entry.events, cursor.segment), None) or _is_active(cursor.run_id, client):
-            return cursor
-    start = next(read_segments(entry.events))[0]
-    tags = {"lmkiln.record": start["id"], "lmkiln.entry": entry.path}
-    if start["parent"] and (parent := Entry(entry.store, start["parent"])).events.children():
-        forward(parent, client)
-        tags["mlflow.parentRunId"] = cursor_file(parent).read_json()["run_id"]
-    with lease(entry.store.root / "mlflow.lock"):
-        experiment = _experiment(entry, start["experiment"], client)
-    # The run is there already if an earlier attempt created it and lost the reply.
-    earlier = client.search_runs([experiment], f"tags.`lmkiln.record` = '{start['id']}'")
-    run = earlier[0] if earlier else client.create_run(experiment, int(start["time"] * 1000), tags, start["name"])
-    cursor = Cursor(run.info.run_id)
-    cursor_file(entry).write_json(asdict(cursor))
-    return cursor
-
-
-def _experiment(entry: Entry, name: str, client: MlflowClient) -> str:
-    found = client.get_experiment_by_name(name)
-    if not found:
-        return client.create_experiment(name, None if is_server() else artifact_root(entry.store))
-    if found.lifecycle_stage != "active":  # a deleted experiment keeps its name and takes no runs
-        client.restore_experiment(found.experiment_id)
-    return str(found.experiment_id)
 
 
 class _Sender:
@@ -106,39 +75,80 @@ class _Sender:
         self.metrics: list[Metric] = []
         self.params: list[Param] = []
         self.tags: dict[str, str] = {}
+        self._run_of = cache(lambda path: find_run(Entry(entry.store, path), client))
 
     def send(self, events: list[Event]) -> None:
-        run_id, ending = self.cursor.run_id, None
+        run_id, ending, story = self.cursor.run_id, None, dict(self.cursor.story)
         for event in events:
             match event["kind"]:
                 case "start":
-                    self._settings(event["params"])
-                    self.client.log_dict(run_id, event["config"], "config.json")
-                    self.client.update_run(run_id, "RUNNING")
+                    self._start(event)
+                    story |= {"error": "", "inputs": event["config"].get("inputs", [])}
                     self.cursor.ended, ending = False, None
                 case "settings":
                     self._settings({f"resolved.{name}": value for name, value in event["values"].items()})
                 case "metrics":
                     for name, value in event["values"].items():
                         self._metric(_name(name), value, event["step"], event)
+                case "usage":
+                    for name, value in event["values"].items():
+                        self._append(f"system/{name}", value, event)
+                case "story":
+                    story |= event["parts"]
+                case "members":
+                    for name, path in event["entries"].items():
+                        self._nest(path, name, self.entry.path)
                 case "summary":
                     self._summary(event)
                 case "note":
-                    self.tags[f"note.{int(event['time'] * 1e6)}"] = event["text"]
+                    story["notes"] = [*story.get("notes", ()), event["text"]][-_MOST_NOTES:]
                 case "artifact":
                     self._artifact(self._here(event["url"]), event["name"])
                 case "end":
                     self.tags["lmkiln.outcome"] = event.get("error", "finished")
+                    story["error"] = event.get("error", "")
                     self.cursor.ended, ending = True, event
+        if story != self.cursor.story:
+            self._describe(story)
         tags = [RunTag(name, _text(value)) for name, value in self.tags.items()]
         if self.metrics or self.params or tags:
             self.client.log_batch(run_id, self.metrics, self.params, tags)
         if ending:
             self.client.set_terminated(run_id, ending["status"], int(ending["time"] * 1000))
 
+    def _start(self, event: Event) -> None:
+        run_id, config = self.cursor.run_id, event["config"]
+        self._settings(event["params"])
+        self.tags |= {tag: config[name] for name, tag in _CODE_TAGS.items() if name in config}
+        self.client.log_dict(run_id, config, "config.json")
+        self.client.update_run(run_id, "RUNNING")
+        if event["parent"]:
+            self._nest(self.entry.path, event["name"], event["parent"])
+        if outside := [_dataset(given) for given in config.get("inputs", ()) if "entry" not in given]:
+            self.client.log_inputs(run_id, outside)
+
+    def _nest(self, path: str, name: str, parent_path: str) -> None:
+        if (child := self._run_of(path)) and (parent := self._run_of(parent_path)):
+            nest(child, name, parent, self.client)
+
+    def _describe(self, story: dict[str, Any]) -> None:
+        def address(path: str) -> str | None:
+            run: Run | None = self._run_of(path)
+            return page(run) if run else None
+
+        self.cursor.story = story
+        steps = [
+            {**step, "run_id": (run := self._run_of(step["entry"])) and run.info.run_id}
+            for step in story.get("steps", ())
+        ]
+        self.client.log_dict(self.cursor.run_id, story | ({"steps": steps} if steps else {}), "about.json")
+        if not is_edited(self.client.get_run(self.cursor.run_id).data.tags.get(_DESCRIPTION, "")):
+            self.tags[_DESCRIPTION] = describe(story, address)
+
     def _settings(self, values: Mapping[str, Any]) -> None:
         """A param cannot change, so one that differs after a resume is shown as a tag."""
-        for name, text in ((_name(name), _text(value)) for name, value in values.items() if value is not None):
+        given = {_name(name): _text(value) for name, value in values.items() if value not in (None, [], {})}
+        for name, text in given.items():
             if name not in self.cursor.params:
                 self.params.append(Param(name, text))
             elif self.cursor.params[name] != text:
@@ -151,12 +161,14 @@ class _Sender:
             self.metrics.append(Metric(name, value, int(event["time"] * 1000), step))
             self.cursor.latest[name] = [step, value]
 
+    def _append(self, name: str, value: float, event: Event) -> None:
+        self._metric(name, value, int(self.cursor.latest.get(name, [-1])[0]) + 1, event)
+
     def _summary(self, event: Event) -> None:
         """MLflow's tables show a metric's last point, so a result that differs from it is added after it."""
         for name, value in ((_name(name), value) for name, value in event["values"].items()):
-            step, latest = self.cursor.latest.get(name, [-1, math.nan])
-            if value != latest:
-                self._metric(name, value, int(step) + 1, event)
+            if value != self.cursor.latest.get(name, [math.nan])[-1]:
+                self._append(name, value, event)
         if "output" in event:
             self.tags["lmkiln.output"] = self._here(event["output"]).url
 

@@ -3,16 +3,19 @@
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
-from lmkiln import __version__
 from lmkiln.events import EventLog
+from lmkiln.orchestration.links import references, step_reference
 from lmkiln.orchestration.matrix import TABLE, written_name
 from lmkiln.orchestration.plan import Node
-from lmkiln.orchestration.results import Status
+from lmkiln.orchestration.results import Status, read_sample
 from lmkiln.orchestration.store import Entry, lease
 from lmkiln.orchestration.sweep import SweepingPlan
+from lmkiln.orchestration.tracking.code_version import code_version
 from lmkiln.orchestration.tracking.tracker import Tracker
+from lmkiln.orchestration.tracking.usage import MeasuredLog
 
 
 def _end(record: EventLog, error: BaseException | None) -> None:
@@ -29,14 +32,40 @@ class Recorder:
         self.plan, self.tracker, self.status = plan, tracker, status
         self._open_matrices: set[str] = set()
 
+    @cached_property
+    def _code(self) -> dict[str, str]:
+        return code_version(self.plan.workflow.origin.file)
+
     def _begin(self, record: EventLog, entry: Entry, name: str, parent: Entry | None, **fields: Any) -> None:
-        fields["config"] = {**fields["config"], "lmkiln": __version__}
+        fields["config"] = {**fields["config"], **self._code}
         experiment = self.plan.workflow.name
         record.emit(
             "start", id=uuid.uuid4().hex, name=name, experiment=experiment, parent=parent and parent.path, **fields
         )
         record.flush()
         self.tracker.watch(entry)
+
+    def _inputs(self, node: Node) -> list[dict[str, str]]:
+        """Each reference as it was written, with the fingerprint, commit or step that it came to."""
+        identities = {option: iter(node.keyed.get(option) or ()) for option in node.step.inputs()}
+        inputs = []
+        for option, value in references(self.plan.workflow.steps[node.name]):
+            given = {"option": option, "reference": value, "identity": str(next(identities[option], "")).rstrip("/")}
+            other = step_reference(value)
+            inputs.append({**given, "entry": self.plan.nodes[other[0]].entry.path} if other else given)
+        return inputs
+
+    def _steps(self, names: Iterable[str]) -> list[dict[str, str]]:
+        plan = self.plan
+        return [
+            {
+                "name": name,
+                "entry": plan.nodes[name].entry.path,
+                "status": self.status(name),
+                "outcome": plan.outcome(name),
+            }
+            for name in names
+        ]
 
     def _headlines(self, names: Iterable[str]) -> dict[str, float]:
         metrics = {name: self.plan.metrics(name) for name in names}
@@ -52,7 +81,9 @@ class Recorder:
         plan, record, failure = self.plan, EventLog(self.plan.entry.events), None
         steps = {name: node.entry.path for name, node in plan.shown.items()}
         written = [name for name in steps if name == written_name(name)]
-        self._begin(record, plan.entry, plan.workflow.name, None, params=steps, config={"steps": steps})
+        self._begin(record, plan.entry, plan.workflow.name, None, params={}, config={"steps": steps})
+        record.emit("story", parts={"steps": self._steps(name for name in written if plan.nodes[name].published)})
+        record.flush()
         try:
             yield
         except BaseException as error:
@@ -62,19 +93,25 @@ class Recorder:
             for name in list(self._open_matrices):
                 self.end_matrix(name, failure)
             record.emit("summary", values=self._headlines(written))
+            record.emit("story", parts={"steps": self._steps(written)})
             _end(record, failure)
 
     @contextmanager
-    def step(self, node: Node, config: Mapping[str, Any]) -> Iterator[EventLog]:
-        record, matrix = EventLog(node.entry.events), written_name(node.name)
+    def step(self, node: Node, config: Mapping[str, Any], works_here: bool) -> Iterator[EventLog]:
+        record, matrix = MeasuredLog(node.entry.events, works_here), written_name(node.name)
         parent = self.plan.entry if matrix == node.name else self.plan.nodes[matrix].entry
-        written = self.plan.workflow.steps[node.name].model_dump(mode="json")
-        self._begin(record, node.entry, node.name, parent, params=written, config=config)
+        written = {"kind": node.step.kind, **self.plan.workflow.steps[node.name].model_dump(mode="json")}
+        self._begin(
+            record, node.entry, node.name, parent, params=written, config={**config, "inputs": self._inputs(node)}
+        )
         try:
             yield record
         except BaseException as error:
             _end(record, error)
             raise
+        if done := node.published:
+            record.emit("summary", values=done.metrics, output=done.output.url)
+            record.emit("story", parts={"outcome": self.plan.outcome(node.name), "sample": read_sample(done.output)})
         _end(record, None)
 
     def begin_matrix(self, name: str) -> None:
@@ -93,9 +130,12 @@ class Recorder:
 
     def end_matrix(self, name: str, error: BaseException | None = None) -> None:
         self._open_matrices.discard(name)
-        node = self.plan.nodes[name]
+        plan, node, members = self.plan, self.plan.nodes[name], self.plan.matrices[name].settings
+        story = {"outcome": plan.outcome(name), "by_setting": plan.by_setting(name), "steps": self._steps(members)}
         with lease(node.entry.folder / "lock"):
             record = EventLog(node.entry.events)
+            record.emit("members", entries={member: plan.nodes[member].entry.path for member in members})
+            record.emit("story", parts=story)
             if node.published:
                 record.artifact(node.published.output / TABLE)
                 record.emit("summary", values=node.published.metrics)
