@@ -25,9 +25,10 @@ def _number(value: float) -> str:
 
 def headline_text(metrics: Mapping[str, float], headline: Iterable[str]) -> str:
     """Such as `accuracy 0.840 ± 0.012, f1 0.831 ± 0.015`."""
-    parts = {name: [name, f"{name}_std"] for name in headline if name in metrics}
+    spreads = {name: metrics.get(f"{name}_std") for name in headline if name in metrics}
     return ", ".join(
-        f"{name} {' ± '.join(_number(metrics[key]) for key in keys if key in metrics)}" for name, keys in parts.items()
+        f"{name} {_number(metrics[name])}{f' ± {_number(spread)}' if spread else ''}"
+        for name, spread in spreads.items()
     )
 
 

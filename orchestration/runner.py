@@ -41,7 +41,7 @@ class Runner:
         remedy = f"make room in {self.plan.store.root} and in the temporary folder, then run the same command again"
         with explaining_a_full_disk(remedy), self.tracker, RayCompute() as compute:
             self.plan.check(compute)
-            self.tracker.catch_up([self.plan.entry, *(node.entry for node in nodes if node.published)])
+            self.tracker.catch_up([self.plan.entry, *(node.entry for node in nodes)])
             if any(not node.published for node in nodes):
                 self.started = True
                 with (

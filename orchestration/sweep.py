@@ -86,8 +86,9 @@ class SweepingPlan(Plan):
     def shown(self) -> dict[str, Node]:
         return {name: node for name, node in self.nodes.items() if not isinstance(self.workflow.steps[name], Best)}
 
-    def headline(self, name: str) -> tuple[str, ...]:
-        return self.nodes[next(iter(self.matrices[name].settings)) if name in self.matrices else name].step.headline
+    def typical(self, name: str) -> Step:
+        """The step, or a member of the matrix."""
+        return self.nodes[next(iter(self.matrices[name].settings)) if name in self.matrices else name].step
 
     def metrics(self, name: str) -> Metrics:
         published = self.nodes[name].published
@@ -102,13 +103,13 @@ class SweepingPlan(Plan):
 
     def outcome(self, name: str) -> str:
         """A step's result in a line."""
-        text = headline_text(self.metrics(name), self.headline(name))
+        text = headline_text(self.metrics(name), self.typical(name).headline)
         best = self.sweep(name).best if text and name in self.matrices else None
         return f"best {label(best.setting)}: {text}" if best and best.setting else text
 
     def by_setting(self, matrix: str) -> list[list[str]]:
         """Each setting with its number of seeds and its result, if the matrix has both settings and seeds."""
-        groups, headline = self.sweep(matrix).groups, self.headline(matrix)
+        groups, headline = self.sweep(matrix).groups, self.typical(matrix).headline
         if len(groups) < 2 or all(len(group.members) == 1 for group in groups):
             return []
         return [[label(g.setting), str(len(g.members)), headline_text(g.metrics, headline)] for g in groups]
@@ -118,8 +119,7 @@ class SweepingPlan(Plan):
         return {name: published.metrics for name in members if (published := self.nodes[name].published)}
 
     def sweep(self, matrix: str) -> Sweep:
-        settings = self.matrices[matrix].settings
-        return summarise(settings, self.results(matrix), self.nodes[next(iter(settings))].step)
+        return summarise(self.matrices[matrix].settings, self.results(matrix), self.typical(matrix))
 
     def table(self, matrix: str) -> dict[str, Any]:
         sweep, settings = self.sweep(matrix), self.matrices[matrix].settings

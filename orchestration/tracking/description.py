@@ -1,8 +1,9 @@
 """A run's description in MLflow: its result, where it came from, and links to the runs around it."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+from urllib.parse import quote
 
 from lmkiln.orchestration.fingerprints import digest
 
@@ -18,12 +19,13 @@ def _plain(text: str) -> str:
     return _MARKUP.sub(lambda found: "".join(f"&#{ord(mark)};" for mark in found[0]), line)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return [f"| {' | '.join(header)} |", "|---" * len(header) + "|", *lines, ""] if lines else []
+def _listed(title: str, items: Iterable[str]) -> list[str]:
+    """MLflow draws a table with no space between its cells."""
+    lines = [f"- {item}" for item in items]
+    return [f"**{title}**", "", *lines, ""] if lines else []
 
 
-def describe(story: Mapping[str, Any], address: Callable[[str], str | None]) -> str:
+def describe(story: Mapping[str, Any], own_page: str, address: Callable[[str], str | None]) -> str:
     """`address` gives the dashboard's address for the run of an entry in the store."""
 
     def linked(text: str, entry: str | None) -> str:
@@ -32,19 +34,24 @@ def describe(story: Mapping[str, Any], address: Callable[[str], str | None]) -> 
     lines = []
     for part, title in (("error", "Stopped"), ("outcome", "Result"), ("sample", "Sample")):
         lines += [f"**{title}:** {_plain(story[part])}", ""] if story.get(part) else []
-    lines += _table(["Setting", "Seeds", "Mean"], ([*map(_plain, row)] for row in story.get("by_setting", ())))
-    lines += _table(
-        ["Step", "Status", "Result"],
-        ([linked(row["name"], row["entry"]), row["status"], _plain(row["outcome"])] for row in story.get("steps", ())),
-    )
-    lines += _table(
-        ["Input", "Reference", "Identified by"],
+    if files := [
+        f"[{_plain(name)}]({own_page}/artifacts/{quote(name, errors='replace')})" for name in story.get("files", ())
+    ]:
+        lines += [f"**Files:** {', '.join(files)}", ""]
+    settings, steps, inputs, notes = (story.get(part, ()) for part in ("by_setting", "steps", "inputs", "notes"))
+    lines += _listed("Means over seeds", (_plain(f"{name} ({seeds} seeds): {mean}") for name, seeds, mean in settings))
+    lines += _listed(
+        "Steps",
         (
-            [given["option"], linked(given["reference"], given.get("entry")), _plain(given["identity"])]
-            for given in story.get("inputs", ())
+            f"{linked(s['name'], s['entry'])} ({s['status']}){': ' * bool(s['outcome'])}{_plain(s['outcome'])}"
+            for s in steps
         ),
     )
-    lines += [f"- {_plain(note)}" for note in story.get("notes", ())]
+    lines += _listed(
+        "Inputs",
+        (f"{i['option']}: {linked(i['reference'], i.get('entry'))} ({_plain(i['identity'])})" for i in inputs),
+    )
+    lines += _listed("Notes", map(_plain, notes))
     text = "\n".join(lines).strip()
     if len(text) > _LONGEST:
         text = text[:_LONGEST].rpartition("\n")[0] + "\n\nThe artifact `about.json` has the rest."

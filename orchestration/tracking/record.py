@@ -83,7 +83,7 @@ class _Sender:
             match event["kind"]:
                 case "start":
                     self._start(event)
-                    story |= {"error": "", "inputs": event["config"].get("inputs", [])}
+                    story |= {"error": "", "outcome": "", "inputs": event["config"].get("inputs", [])}
                     self.cursor.ended, ending = False, None
                 case "settings":
                     self._settings({f"resolved.{name}": value for name, value in event["values"].items()})
@@ -103,9 +103,11 @@ class _Sender:
                 case "note":
                     story["notes"] = [*story.get("notes", ()), event["text"]][-_MOST_NOTES:]
                 case "artifact":
-                    self._artifact(self._here(event["url"]), event["name"])
+                    file = self._here(event["url"])
+                    self._artifact(file, event["name"])
+                    story["files"] = sorted({*story.get("files", ()), event["name"] or file.name})
                 case "end":
-                    self.tags["lmkiln.outcome"] = event.get("error", "finished")
+                    self.tags["lmkiln.outcome"] = event.get("error") or story.get("outcome") or "finished"
                     story["error"] = event.get("error", "")
                     self.cursor.ended, ending = True, event
         if story != self.cursor.story:
@@ -120,6 +122,7 @@ class _Sender:
         run_id, config = self.cursor.run_id, event["config"]
         self._settings(event["params"])
         self.tags |= {tag: config[name] for name, tag in _CODE_TAGS.items() if name in config}
+        self.tags["lmkiln.outcome"] = "running"
         self.client.log_dict(run_id, config, "config.json")
         self.client.update_run(run_id, "RUNNING")
         if event["parent"]:
@@ -142,8 +145,9 @@ class _Sender:
             for step in story.get("steps", ())
         ]
         self.client.log_dict(self.cursor.run_id, story | ({"steps": steps} if steps else {}), "about.json")
-        if not is_edited(self.client.get_run(self.cursor.run_id).data.tags.get(_DESCRIPTION, "")):
-            self.tags[_DESCRIPTION] = describe(story, address)
+        own = self.client.get_run(self.cursor.run_id)
+        if not is_edited(own.data.tags.get(_DESCRIPTION, "")):
+            self.tags[_DESCRIPTION] = describe(story, page(own), address)
 
     def _settings(self, values: Mapping[str, Any]) -> None:
         """A param cannot change, so one that differs after a resume is shown as a tag."""

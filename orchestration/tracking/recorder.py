@@ -8,7 +8,7 @@ from typing import Any
 
 from lmkiln.events import EventLog
 from lmkiln.orchestration.links import references, step_reference
-from lmkiln.orchestration.matrix import TABLE, written_name
+from lmkiln.orchestration.matrix import TABLE, is_scored, written_name
 from lmkiln.orchestration.plan import Node
 from lmkiln.orchestration.results import Status, read_sample
 from lmkiln.orchestration.store import Entry, lease
@@ -67,12 +67,16 @@ class Recorder:
             for name in names
         ]
 
+    def _last_score(self, names: Iterable[str]) -> str:
+        scored = [name for name in names if is_scored(self.plan.typical(name)) and self.plan.outcome(name)]
+        return f"{scored[-1]}: {self.plan.outcome(scored[-1])}" if scored else ""
+
     def _headlines(self, names: Iterable[str]) -> dict[str, float]:
         metrics = {name: self.plan.metrics(name) for name in names}
         return {
             f"{name}/{metric}": found[metric]
             for name, found in metrics.items()
-            for metric in self.plan.headline(name)
+            for metric in self.plan.typical(name).headline
             if metric in found
         }
 
@@ -93,7 +97,7 @@ class Recorder:
             for name in list(self._open_matrices):
                 self.end_matrix(name, failure)
             record.emit("summary", values=self._headlines(written))
-            record.emit("story", parts={"steps": self._steps(written)})
+            record.emit("story", parts={"outcome": self._last_score(written), "steps": self._steps(written)})
             _end(record, failure)
 
     @contextmanager

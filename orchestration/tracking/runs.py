@@ -82,8 +82,7 @@ def page(run: Run) -> str:
 def _experiment(entry: Entry, name: str, client: MlflowClient) -> str:
     found = client.get_experiment_by_name(name)
     if not found:
-        # Without this tag the dashboard opens on its pages for tracing agents, which are empty.
-        tags = {"mlflow.experimentKind": "custom_model_development"}
+        tags = {"mlflow.experimentKind": "custom_model_development"}  # or the dashboard asks which kind it is
         return client.create_experiment(name, None if is_server() else artifact_root(entry.store), tags)
     if found.lifecycle_stage != "active":  # a deleted experiment keeps its name and takes no runs
         client.restore_experiment(found.experiment_id)

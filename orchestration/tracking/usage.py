@@ -28,7 +28,7 @@ class Gauge:
             usage["gpu_memory_megabytes"] = cuda.memory_reserved() / 1e6
             with suppress(Exception):  # it needs NVML, which has errors of its own, and not every device tells
                 usage["gpu_percent"] = cuda.utilization()
-        return usage
+        return {name: round(value, 1) for name, value in usage.items()}
 
 
 class MeasuredLog(EventLog):
@@ -37,7 +37,8 @@ class MeasuredLog(EventLog):
     def __init__(self, folder: Location, works_here: bool = True) -> None:
         super().__init__(folder)
         self._gauge = Gauge() if works_here else None
-        self._reading_due = self._opened + 0.1
+        self._began = time.monotonic()
+        self._reading_due = self._began + 0.1
 
     def __reduce__(self) -> tuple[type["MeasuredLog"], tuple[Location]]:
         return MeasuredLog, (self.folder,)
@@ -46,7 +47,7 @@ class MeasuredLog(EventLog):
         """A `usage` event is a reading from a task that ran elsewhere."""
         now = time.monotonic()
         if now >= self._reading_due and kind not in ("start", "end") and (kind == "usage" or self._gauge):
-            age = now - self._opened
+            age = now - self._began
             self._reading_due = now + max(min(age, 10), age / 200)  # a week leaves about a thousand
             super().emit("usage", values=self._gauge.read() if self._gauge else fields["values"])
         if kind != "usage":

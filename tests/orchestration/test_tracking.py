@@ -1,3 +1,5 @@
+import copy
+import html
 import json
 import shutil
 import subprocess
@@ -6,18 +8,20 @@ import threading
 import time
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import lmkiln
 from lmkiln.events import EventLog
 from lmkiln.orchestration.store import Store
-from lmkiln.orchestration.tracking import tracker
+from lmkiln.orchestration.tracking import tracker, usage
 from lmkiln.orchestration.tracking.client import open_client
 from lmkiln.orchestration.tracking.record import forward
 from lmkiln.orchestration.tracking.tracker import Tracker, markers
 from tests.servers import closed_address, serving
-from tests.support import LMKILN, write_documents
+from tests.support import LMKILN, events, write_documents
 
 
 @pytest.fixture
@@ -92,7 +96,74 @@ def test_long_values_and_odd_names_are_logged_and_stay_apart(store):
     _, run = sent(entry)
     assert sorted(value for name, value in run.data.metrics.items() if name != "undefined") == list(range(len(names)))
     assert json.loads((artifacts(run) / "config.json").read_text())["long"] == long
-    assert {"first", "second"} <= set(run.data.tags.values())
+    assert "- first\n- second" in run.data.tags["mlflow.note.content"]
+
+
+def test_a_description_keeps_text_as_text_and_a_persons_edit(store):
+    from markdown_it import MarkdownIt
+
+    entry, text = store.step("pretrain", "key"), "<img src=x> [a](b) *c* _d_ `e` &amp; valid_loss \\ ![f](http://g)"
+    log = attempt(entry, [])
+    log.note(text)
+    log.flush()
+    client, run = sent(entry)
+    page = MarkdownIt().render(run.data.tags["mlflow.note.content"])
+    assert f"<li>{html.escape(text)}</li>" in page
+    client.set_tag(run.info.run_id, "mlflow.note.content", mine := f"Mine. {run.data.tags['mlflow.note.content']}")
+    for number in range(300):
+        log.note(f"{number} {text}")
+    log.flush()
+    _, run = sent(entry)
+    assert run.data.tags["mlflow.note.content"] == mine
+    assert json.loads((artifacts(run) / "about.json").read_text())["notes"][-1] == f"299 {text}"
+
+
+def test_a_workflows_run_leads_to_every_step_its_inputs_and_its_code(store, tmp_path, untracked):
+    write_documents(tmp_path / "a.jsonl", 20)
+    steps = {
+        "text": {"kind": "corpus", "sources": "a.jsonl"},
+        "vocab": {"kind": "tokenizer", "corpus": "step:text", "matrix": {"size": [300]}},
+    }
+    Path("flow.yaml").write_text(json.dumps({"steps": steps}))
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", "-c", "commit.gpgsign=false"]
+    for arguments in (["init"], ["add", "flow.yaml"], ["commit", "-m", "first"], ["rev-parse", "HEAD"]):
+        commit = subprocess.check_output([*git, *arguments], text=True).strip()
+    client = open_client(store)
+    for sizes in ([300], [300, 310]):
+        lmkiln.run("flow.yaml", overrides := [f"vocab.matrix.size={sizes}"], store="store")
+        assert all(forward(entry, client) for entry in store.entries())
+    results = lmkiln.run("flow.yaml", overrides, store="store")["steps"]
+    runs = {name: client.get_run(step["run_id"]) for name, step in results.items()}
+    parents = {name: run.data.tags["mlflow.parentRunId"] for name, run in runs.items()}
+    assert parents["vocab[size=300]"] == parents["vocab[size=310]"] == results["vocab"]["run_id"]
+    workflow = client.get_run(parents["vocab"])
+    link = f"/runs/{results['text']['run_id']})"
+    assert f"{link} (cached): read 20" in workflow.data.tags["mlflow.note.content"]
+    assert link in runs["vocab[size=310]"].data.tags["mlflow.note.content"]
+    listed = json.loads((artifacts(workflow) / "about.json").read_text())["steps"]
+    assert [step["run_id"] for step in listed] == [results[name]["run_id"] for name in steps]
+    assert {run.data.tags["mlflow.source.git.commit"] for run in (workflow, *runs.values())} == {commit}
+    (given,) = runs["text"].inputs.dataset_inputs
+    key = json.loads((Path(results["text"]["output"]).parent / "manifest.json").read_text())["key"]
+    assert (given.dataset.name, [given.dataset.digest]) == ("a.jsonl", key["sources"])
+    assert "/artifacts/card.html)" in runs["text"].data.tags["mlflow.note.content"]
+
+
+def test_usage_is_read_seldom_and_by_the_process_that_works(store, monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(usage, "time", SimpleNamespace(monotonic=lambda: now[0], process_time=lambda: now[0] / 2))
+    entry = store.step("pretrain", "key")
+    attempt(entry, [])
+    for log in (driver := usage.MeasuredLog(entry.events, works_here=False), copy.copy(driver)):
+        for _ in range(1000):
+            now[0] += 0.1
+            log.progress(0, 1)
+        log.flush()
+        assert bool(events(entry.folder.url, "usage")) == (log is not driver)
+    client, run = sent(entry)
+    points = [point.value for point in client.get_metric_history(run.info.run_id, "system/cpu_percent")]
+    assert (set(points), 10 < len(points) < 20) == ({50}, True)
+    assert run.data.metrics["system/memory_megabytes"] == pytest.approx(psutil.Process().memory_info().rss / 1e6, 0.5)
 
 
 @pytest.mark.parametrize("what", ["run", "experiment"])

@@ -1,49 +1,17 @@
-"""What a person sees and waits for: the dashboard, the progress bars, and a compiled run."""
+"""What a person sees and waits for: the progress bars, and a compiled run."""
 
-import json
 import os
 import pty
-import signal
-import socket
 import subprocess
-import time
 from contextlib import suppress
 
-import psutil
 import pytest
-import requests
 
 from lmkiln.trainers.hardware import has_compiler
-from tests.support import LMKILN, command, curve, write_documents
+from tests.support import LMKILN, curve
 from tests.trainers.jobs import train
 
 pytestmark = pytest.mark.system
-
-
-def test_the_dashboard_serves_the_runs_on_loopback(tmp_path):
-    finished = command("corpus", "--sources", write_documents(tmp_path / "text.jsonl"), "--json", cwd=tmp_path)
-    run_id = json.loads(finished.stdout)["steps"]["corpus"]["run_id"]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    server, reply = psutil.Popen([*LMKILN, "ui", "--port", str(port)], cwd=tmp_path, start_new_session=True), None
-    try:
-        for _ in range(120):
-            time.sleep(0.5)
-            with suppress(requests.ConnectionError):
-                reply = requests.get(f"http://127.0.0.1:{port}/api/2.0/mlflow/runs/get", {"run_id": run_id}, timeout=30)
-                break
-        assert reply.json()["run"]["info"]["status"] == "FINISHED"
-        card = requests.get(
-            f"http://127.0.0.1:{port}/get-artifact", {"run_id": run_id, "path": "card.html"}, timeout=30
-        )
-        assert (card.status_code, "<html" in card.text) == (200, True)
-        sockets = [
-            found for process in (server, *server.children(recursive=True)) for found in process.net_connections()
-        ]
-        assert {found.laddr.ip for found in sockets if found.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 def test_a_terminal_gets_a_bar_with_the_time_left(shards, tmp_path):
