@@ -47,7 +47,9 @@ class Recorder:
 
     def _inputs(self, node: Node) -> list[dict[str, str]]:
         """Each reference as it was written, with the fingerprint, commit or step that it came to."""
-        identities = {option: iter(node.keyed.get(option) or ()) for option in node.step.inputs()}
+        moving = {option: [name] for option, name in node.keyed.get("resolved", {}).items()}
+        keyed = {option: found for option, found in node.keyed.items() if isinstance(found, list)} | moving
+        identities = {option: iter(keyed.get(option, ())) for option in node.step.inputs()}
         inputs = []
         for option, value in references(self.plan.workflow.steps[node.name]):
             given = {"option": option, "reference": value, "identity": str(next(identities[option], "")).rstrip("/")}

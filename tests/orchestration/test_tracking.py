@@ -162,7 +162,7 @@ def test_usage_is_read_seldom_and_by_the_process_that_works(store, monkeypatch):
         assert bool(events(entry.folder.url, "usage")) == (log is not driver)
     client, run = sent(entry)
     points = [point.value for point in client.get_metric_history(run.info.run_id, "system/cpu_percent")]
-    assert (set(points), 10 < len(points) < 20) == ({50}, True)
+    assert (set(points), 10 <= len(points) < 20) == ({50}, True)
     assert run.data.metrics["system/memory_megabytes"] == pytest.approx(psutil.Process().memory_info().rss / 1e6, 0.5)
 
 

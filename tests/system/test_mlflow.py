@@ -145,7 +145,7 @@ def test_a_browser_lands_on_the_last_run_and_finds_a_cached_step_from_it(dashboa
         page.goto(address)
         expect(page.get_by_role("link", name="vocab[size=300]")).to_be_visible()
         expect(page.get_by_text("vocab_size 310")).to_be_visible()
-        expect(page.get_by_text("MLflow Assistant")).to_have_count(0)
+        assert not page.get_by_text("Welcome to MLflow").count()
         page.screenshot(path=tmp_path / "runs.png")
         page.get_by_role("link", name="news", exact=True).and_(page.locator("[href*='/runs/']")).first.click()
         page.goto(f"{address}/{page.get_by_role('link', name='text', exact=True).get_attribute('href')}")
