@@ -1,9 +1,8 @@
 """Time to a fixed validation loss: lmkiln against the `transformers` Trainer, side by side.
 
 Both lanes get the same tokens, tokenizer, width, depth, length, batch, validation masks and cores, and both are timed
-as whole processes. The target is the Trainer's final loss or, if that is higher, 1 nat below the unigram loss. lmkiln
-runs with its defaults and only `tokens` set, in a fresh store and with an empty compile cache each time, on a ladder
-of budgets until the shortest one that gets there.
+as whole processes. The Trainer's final loss is the target. lmkiln runs with its defaults and only `tokens` set, in a
+fresh store and with an empty compile cache each time, on a ladder of budgets until the shortest one that gets there.
 
     python -m benchmarks.race --model modern-gpt-mini ../shared/data/enwiki-text
 """
@@ -108,7 +107,6 @@ def main():
     parser.add_argument("--architecture", type=json.loads, default={}, help='Such as {"layers": 3, "width": 192}.')
     parser.add_argument("--vocab-size", type=int, default=8192)
     parser.add_argument("--seconds", type=float, default=600, help="The least that the Trainer trains for.")
-    parser.add_argument("--most-seconds", type=float, default=1800, help="When the Trainer gives up on a plateau.")
     parser.add_argument("--rates", type=float, nargs="+", default=[1e-3, 2e-3], help="The Trainer's sweep.")
     parser.add_argument("--first-share", type=float, default=0.15, help="The first rung, over the Trainer's tokens.")
     parser.add_argument("--task", nargs=2, metavar=("TRAIN", "VALID"), help="Files to fine-tune both models on.")
@@ -126,7 +124,6 @@ def main():
         "model": options.model,
         "output": str(cell / "baseline"),
         "seconds": options.seconds,
-        "most_seconds": options.most_seconds,
         "architecture": options.architecture,
     }
     best = tune_baseline(setup, options.rates, cell / "tuned.json")
@@ -138,7 +135,7 @@ def main():
             shards, options.model, tokens, cell, "--architecture", json.dumps(options.architecture)
         ),
         options.first_share * theirs["tokens"],
-        min(theirs["valid_loss"], theirs["unigram_loss"] - 1),
+        theirs["valid_loss"],
     )
     warm = f"{theirs['seconds'] / ours['warm_seconds']:.1f}x warm" if ours["compiled"] else "too short to compile"
     print(f"lmkiln is {theirs['seconds'] / ours['seconds']:.1f}x sooner with a cold compile cache ({warm})")

@@ -4,7 +4,6 @@ It holds its peak rate until it has trained long and well enough, then decays to
 """
 
 import json
-import math
 import shutil
 import sys
 import time
@@ -39,8 +38,6 @@ class Setup:
     steps: int = 0
     """For a short trial. Otherwise it trains for `seconds` and until it is `MARGIN` below the unigram loss."""
     seconds: float = 600
-    most_seconds: float = math.inf
-    """If it is still on a plateau by then, it stops."""
 
 
 def stock_model(job: Job, setup: Setup) -> transformers.PreTrainedModel:
@@ -115,8 +112,6 @@ class Referee(transformers.TrainerCallback):
                 self.last_step = max(
                     round(step / (1 - DECAY_SHARE)), step + round(1.02 * (self.setup.seconds - self.clock()) / pace)
                 )
-            elif point["seconds"] >= self.setup.most_seconds:
-                self.last_step, control.should_training_stop = step, True
 
 
 class Samples(torch.utils.data.IterableDataset[int]):
