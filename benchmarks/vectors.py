@@ -4,7 +4,7 @@ python -m benchmarks.vectors scores CORPUS [--types skip-gram glove]   (a corpus
 python -m benchmarks.vectors speed CORPUS [--types skip-gram cbow fasttext] [--epochs 5]
 
 For speed, gensim is given a file of the same words, made beforehand, and saves nothing. lmkiln's time is the whole
-step: splitting the corpus, training with checkpoints, and writing the folder.
+step: splitting the corpus, training with checkpoints, and writing the folder. The time to make that file is shown too.
 """
 
 import argparse
@@ -51,7 +51,9 @@ def prepared_file(corpus, folder):
 
 
 def speed(corpus, folder, types, epochs):
+    start = time.perf_counter()
     file = prepared_file(corpus, folder)
+    print(f"preparing gensim's file, not counted in its time: {time.perf_counter() - start:.1f} s")
     for kind in types or ("skip-gram", "cbow", "fasttext"):
         step = Vectors(corpus=str(corpus), type=kind, epochs=epochs)
         start = time.perf_counter()

@@ -1,8 +1,9 @@
 """Splits text into words, the same way in training and in use."""
 
 import re
+import string
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -13,6 +14,9 @@ _HANGUL = "\u1100-\u11ff\u3131-\u318e\uac00-\ud7a3"
 _HIRAGANA, _KATAKANA = "\u3041-\u309f", "\u30a1-\u30fa\u30fc-\u30ff\u3099\u309a"
 _HAN = "\u3400-\u9fff\uf900-\ufaff"
 _INVISIBLE = "\x00-\x1f\x7f-\x9f\xad\u200b-\u200f\ufeff"
+_CONTROLS = bytes([*range(10), *range(11, 32), 127])
+_CONTROLS_TO_SPACES = bytes.maketrans(_CONTROLS, b" " * len(_CONTROLS))
+_PADDED = [(mark.encode(), f" {mark} ".encode()) for mark in string.punctuation]
 
 
 @cache
@@ -51,6 +55,17 @@ class Splitter:
 
     def split(self, text: str) -> list[str]:
         return [word.text for word in self._words(text)]
+
+    def paragraphs(self, texts: Iterable[str]) -> Iterator[list[str]]:
+        """`split` for each line of each text, but fast: ASCII is done in bulk, and any other run only once."""
+        split_run = cache(lambda run: " ".join(self.split(run)))
+        for text in texts:
+            spaced = (text.encode().lower() if self.lowercase else text.encode()).translate(_CONTROLS_TO_SPACES)
+            for mark, padded in _PADDED:
+                spaced = spaced.replace(mark, padded)
+            for line in spaced.split(b"\n"):
+                runs = line.decode().split()
+                yield runs if line.isascii() else " ".join([r if r.isascii() else split_run(r) for r in runs]).split()
 
     def _words(self, text: str) -> Iterator[Word]:
         for match in _pattern().finditer(text):

@@ -55,23 +55,10 @@ class Text:
         return {word: number for number, word in enumerate(self.counts)}
 
 
-class _Splits(dict[str, str]):
-    """Splits each distinct run between spaces once."""
-
-    def __init__(self, splitter: Splitter) -> None:
-        self.splitter = splitter
-
-    def __missing__(self, run: str) -> str:
-        self[run] = " ".join(self.splitter.split(run))
-        return self[run]
-
-
 def _lines(splitter: Splitter, part: Location) -> Iterator[list[str]]:
-    split_run = _Splits(splitter).__getitem__
-    for text, split in read_part(part, ("text", "split")):
-        for paragraph in text.split("\n") if split == "train" else ():
-            words = " ".join(map(split_run, paragraph.split())).split()
-            yield from (words[start : start + LINE_WORDS] for start in range(0, len(words), LINE_WORDS))
+    texts = (text for text, split in read_part(part, ("text", "split")) if split == "train")
+    for words in splitter.paragraphs(texts):
+        yield from (words[start : start + LINE_WORDS] for start in range(0, len(words), LINE_WORDS))
 
 
 def _gathered(lines: Iterable[list[str]], size: int) -> Iterator[list[list[str]]]:

@@ -30,7 +30,7 @@ _ONLY_FOR = {
 _BYTES_PER_TOKEN = 5.5
 _SPLIT_BYTES_PER_SECOND = 1.2e7
 _PAIRS_PER_SECOND = 1e7
-_TOKENS_PER_SECOND = {"skip-gram": 8e5, "cbow": 2e6, "fasttext": 4e5, "glove": 4e6}  # for each core, at size 100
+_TOKENS_PER_SECOND = {"skip-gram": 6e5, "cbow": 1.5e6, "fasttext": 3e5, "glove": 4e6}  # for each core, at size 100
 _SECONDS_THAT_REPAY_RAY = 30
 
 

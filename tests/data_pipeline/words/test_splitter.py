@@ -39,6 +39,14 @@ def test_offsets_lead_back_to_each_word(parts, decomposed):
     assert not any(char.isalnum() for char in text[end:])
 
 
-def test_nouns_are_what_takes_an_object_marker_more_than_by_a_slip():
-    texts = ["사람을 고양이를 서울에서 것을 것이를 책를"] * 2 + ["것이를 " + "것이 " * 1000 + "한번을"]
-    assert find_nouns(texts) == ["것", "고양이", "사람", "서울"]
+@given(st.text("aZ9İΣé\u0301 \n\t\x1c\x85\xad'_.사람이") | st.text(), st.booleans())
+def test_splitting_in_bulk_gives_the_same_words(text, lowercase):
+    splitter = Splitter(lowercase, KOREAN.nouns)
+    assert list(splitter.paragraphs([text])) == [splitter.split(line) for line in text.split("\n")]
+
+
+def test_nouns_are_what_takes_case_particles_more_than_by_a_slip():
+    texts = ["사람을 고양이를 서울에서 것을 것이를 책를 했을 서울까지를"] * 2 + [
+        "것이를 " + "것이 " * 1000 + "한번을 체조가 체조의 부산에는 부산에도"
+    ]
+    assert find_nouns(texts) == ["것", "고양이", "사람", "서울", "체조"]
