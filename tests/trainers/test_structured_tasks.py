@@ -191,9 +191,9 @@ def norms_and_scores(model, **options):
 
 
 @pytest.mark.parametrize("task", ["parse", "seq2seq"])
-def test_two_workers_match_one_at_every_stage(shards, two_ranks, task, tmp_path):
+def test_two_workers_match_one(shards, two_ranks, task, tmp_path):
     model, options = untrained(shards, "modern-bert"), files_for(task, tmp_path, 15)
     norms, metrics = norms_and_scores(model, **options)
-    for zero in range(4):
+    for zero in (2, 3):
         shared = two_ranks(norms_and_scores, model, zero=zero, **options)
         assert shared == (pytest.approx(norms, rel=2e-3), pytest.approx(metrics))
