@@ -7,17 +7,18 @@ from lmkiln.data_pipeline.labelled.example import Example, Reading
 from lmkiln.data_pipeline.labelled.formats import trec
 from lmkiln.data_pipeline.labelled.parallel import TABLE_SUFFIXES
 from lmkiln.data_pipeline.labelled.table import Content
+from lmkiln.data_pipeline.labelled.tasks import seq2seq
 from lmkiln.errors import InputError
 
 
 def is_plain(content: Content, task: str, reading: Reading) -> bool:
     """A .txt file is, unless its name, its header or the `columns` option says otherwise."""
-    if task == "seq2seq" and content.suffix not in ("", "txt", "text", *TABLE_SUFFIXES):
-        return True  # one side of a parallel text, such as test.en
-    if content.suffix not in ("", "txt", "text") or reading.columns:
+    is_one_side = task == "seq2seq" and content.suffix not in TABLE_SUFFIXES  # such as test.en
+    if not (is_one_side or content.suffix in ("", "txt", "text")) or reading.columns:
         return False
     header = content.lines[0].split("\t") if content.lines else []
-    has_header = len(header) > 1 and any(plain(name) in OBVIOUS_NAMES["text"] for name in header)
+    names = (seq2seq.NAMES if task == "seq2seq" else OBVIOUS_NAMES)["text"]
+    has_header = len(header) > 1 and any(plain(name) in names for name in header)
     is_conll = task in ("tag", "parse") and "conll" in content.file.name.lower()
     return not (has_header or is_conll or (task == "classify" and trec.LINE.match(content.text)))
 

@@ -17,6 +17,7 @@ import lmkiln
 from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.labelled.tasks.tag import joined
 from lmkiln.errors import InputError
+from lmkiln.models.beam_search import END
 from lmkiln.models.spanning_tree import is_tree
 from lmkiln.storage import Location
 from lmkiln.trainers.finetune.held_out import read_held_out
@@ -135,6 +136,12 @@ def test_the_command_line_translates_line_by_line(shards):
     done = command("predict", folder, input=f"gulls cross cold waves.\n\n{'whales ' * 99}\n")
     first, empty, long = map(json.loads, done.stdout.splitlines())
     assert (first["output"], empty["output"], long["truncated"]) == ("갈매기 찬 물결 건넘.", "", True)
+
+
+def test_an_output_that_never_ends_is_stopped_and_says_so(shards):
+    model = lmkiln.load(tuned(shards, "modern-bert", "seq2seq")[0])
+    model.task.decoder.token_bias[END] = -1000
+    assert model.predict("gulls cross the reef.")["unfinished"]
 
 
 def test_further_training_keeps_the_decoder_and_its_vocabulary(shards, tmp_path):

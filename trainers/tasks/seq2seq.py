@@ -102,8 +102,11 @@ class Seq2Seq(Structured):
         return list(self.decoder(scores[extras["places"]], extras["real"], limits=extras["limits"], beams=self.beams))
 
     def answer(self, example: Example, windows: Sequence[tuple[Feature, Any]]) -> Answer:
-        tokens, score = windows[0][1] if windows else ([], 0)
-        return {"output": self.targets.decode(tokens), "score": math.exp(score)}
+        if not windows:
+            return {"output": "", "score": 1.0}
+        [(feature, (tokens, score))] = windows
+        stopped = {"unfinished": True} if len(tokens) == feature.window else {}
+        return {"output": self.targets.decode(tokens), "score": math.exp(score), **stopped}
 
     @cached_property
     def _overlap(self) -> TextOverlap:

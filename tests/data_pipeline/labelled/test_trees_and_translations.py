@@ -87,6 +87,11 @@ def test_the_direction_is_never_guessed_and_a_target_is_never_empty(tmp_path):
         examples(tmp_path, "seq2seq", "a.csv", "source,target\nYes,네\nNo,\n")
 
 
+def test_a_text_file_with_a_header_is_a_table_of_sources(tmp_path):
+    [(example, _)] = read_inputs("seq2seq", write(tmp_path, "a.txt", "source\ttarget\nYes\t네\n"), Reading(), False)
+    assert example.texts == ("Yes",)
+
+
 def aligned(folder, files, columns=EN_KO):
     paths = [write(folder, name, content) for name, content in files.items()]
     return read_examples("seq2seq", paths, Reading(columns=columns), "train")
