@@ -3,6 +3,7 @@
 Modules that define steps import heavy libraries inside their methods, so that a cached run loads none of them.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Protocol, Self, TypeVar
@@ -18,6 +19,12 @@ Value = TypeVar("Value")
 Metrics = dict[str, float]
 STOP_FILE = "stop"
 CHECKPOINTS = "checkpoints"
+PREVIOUS = "previous"
+"""The reference to what a step gave in the last run of its workflow."""
+
+
+def lower_is_better(metric: str) -> bool:
+    return bool(re.search(r"loss|perplexity|bits_per|(^|_)(r?mse|mae|error)($|_)", metric))
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,17 @@ class Input:
     """
     as_files: tuple[str, ...] = ()
     """For an option that takes files: the kinds of `step:NAME` that it takes too, as the files in the output."""
+    is_earlier: bool = False
+    """Whether it names an earlier result to build on. That may not exist yet, and is no reason to run when it moves."""
+
+
+def earlier_input(*kinds: str) -> Input:
+    return Input(kinds, lambda value: value == PREVIOUS, is_earlier=True)
+
+
+def earlier(value: str | None) -> Location | None:
+    """The folder in an `earlier_input`. A reference that found nothing arrives as it was written."""
+    return Location(value) if value and (value.startswith("/") or "://" in value) else None
 
 
 Files = Annotated[list[str], BeforeValidator(listed), Input()]

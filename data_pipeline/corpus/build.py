@@ -13,13 +13,14 @@ from lmkiln.data_pipeline.corpus.decontamination import write_quotes
 from lmkiln.data_pipeline.corpus.duplicates import Buckets
 from lmkiln.data_pipeline.corpus.extraction import QUOTES, extract
 from lmkiln.data_pipeline.corpus.parts import group_splits, part_name, write_part
+from lmkiln.data_pipeline.corpus.reuse import write_lookups
 from lmkiln.data_pipeline.corpus.table import corpus_parts
 from lmkiln.data_pipeline.corpus.tally import Tally
 from lmkiln.data_pipeline.sources.document import DOCUMENT_LIMIT
 from lmkiln.data_pipeline.sources.source import is_index
 from lmkiln.data_pipeline.sources.splits import Split, plan_splits
 from lmkiln.errors import InputError
-from lmkiln.step import Context, Item, Metrics
+from lmkiln.step import Context, Item, Metrics, earlier
 from lmkiln.storage import Location
 
 if TYPE_CHECKING:
@@ -31,24 +32,27 @@ def build_corpus(options: "Corpus", context: Context) -> Metrics:
     if options.decontaminate:
         write_quotes(options.decontaminate, options.decontaminate_encoding or options.encoding, work / QUOTES)
     splits = plan_splits([file for file in map(Location, options.sources) if not is_index(file)], options, context)
-    earlier = corpus_parts(Location(options.grown_from)) if options.grown_from else []
-    numbered: list[tuple[int, Split | Location]] = list(enumerate([*earlier, *splits], -len(earlier)))
+    old = corpus_parts(before) if (before := earlier(options.grown_from)) else []
+    if options.grown_from:
+        write_lookups(options, work)
+    numbered: list[tuple[int, Split | Location]] = list(enumerate([*old, *splits], -len(old)))
     reading = _tallied(context, partial(extract, options, work), numbered, total, "reading")
-    sizes = [tally.counts["stored_bytes"] for tally in reading][len(earlier) :]
+    sizes = [tally.counts["stored_bytes"] for tally in reading][len(old) :]
     if large := total.counts["dropped_too_large"]:
         context.reporter.note(f"documents dropped for being over {DOCUMENT_LIMIT >> 20} MiB: {large}; divide them")
     if not sum(sizes):
         raise InputError(_nothing_kept(options, total))
 
-    buckets = Buckets.of(work, len(splits), len(earlier), total.counts["keys"])
+    buckets = Buckets.of(work, len(splits), len(old), total.counts["keys"])
     context.map(buckets.match, range(buckets.number), "finding duplicates")
     write = partial(write_part, buckets, options.dedup, context.output)
     writing = enumerate(_tallied(context, write, list(enumerate(group_splits(sizes))), total, "writing"))
     parts = [part_name(number) for number, tally in writing if tally.counts["kept"]]
 
-    metrics = _metrics(total)
+    metrics = _metrics(total) | ({"reused_documents": total.counts["reused_documents"]} if old else {})
+    recorded = {"records": options.version} if options.grown_from else {}
     (context.output / CARD).write_bytes(render_card(options, total, metrics).encode())
-    describe(context.output, "corpus", parts=parts, sources=provenance(options, total), metrics=metrics)
+    describe(context.output, "corpus", parts=parts, sources=provenance(options, total), metrics=metrics, **recorded)
     context.reporter.artifact(context.output / CARD)
     work.delete()
     return metrics

@@ -25,6 +25,10 @@ _PERMUTATIONS = _BANDS * _BAND_WIDTH
 _SLOT_BITS, _KEYS_PER_BUCKET = 12, 2 * 10**6
 _SPLIT_SHIFT = 36
 
+# All that matching needs to know of a text.
+SIGNATURE = np.dtype(
+    [("digest", "<u8", 2), ("words", "<u4"), ("bands", "<u8", _BANDS), ("sketch", "<u8", _PERMUTATIONS // 32)]
+)
 # A key is odd if it stands for the whole text. The sketch is then its hash, and else two bits of each permutation.
 KEY = np.dtype([("key", "<u8"), ("document", "<i8"), ("sketch", "<u8", _PERMUTATIONS // 32)])
 MATCH = np.dtype([("document", "<i8"), ("original", "<i8"), ("exact", "?")])
@@ -39,37 +43,49 @@ def document_numbers(split: int, first_row: int, held_out: Sequence[bool]) -> In
     return np.asarray(split << _SPLIT_SHIFT | rows << 1 | np.array(held_out), np.int64)
 
 
-def document_keys(numbers: Indices, contents: Sequence[bytes], words: Words, passages: Sequence[bool]) -> Rows:
-    """A passage of a few words, such as "Yes." in a novel, recurs by nature and gets no key."""
-    exact = np.zeros(len(numbers), KEY)
-    digests = np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, contents)), "<u8").reshape(-1, 2)
-    exact["key"], exact["document"], exact["sketch"][:, :2] = digests[:, 0] | np.uint64(1), numbers, digests
-    lengths, runs = np.diff(words.bounds), words.whole_runs(RUN_WORDS)
-    long = lengths >= _FEWEST_MINHASH_WORDS
-    keys = [exact[(lengths >= RUN_WORDS) | ~np.array(passages, bool)]]
-    for make, chosen in ((_word_keys, (lengths >= _FEWEST_WORDS) & ~long), (_band_keys, long)):
-        if chosen.any():
-            keys.append(make(numbers[chosen], runs.of(chosen)))
-    return np.concatenate(keys)
+def text_digests(contents: Sequence[bytes]) -> Rows:
+    return np.frombuffer(b"".join(map(xxhash.xxh3_128_digest, contents)), "<u8").reshape(-1, 2)
 
 
-def _word_keys(numbers: Indices, runs: Words) -> Rows:
-    keys = np.zeros(len(numbers), KEY)
-    keys["key"], keys["document"] = np.add.reduceat(scramble(runs.hashes), runs.bounds[:-1]) & ~np.uint64(1), numbers
-    return keys
+def signatures(digests: Rows, words: Words) -> Rows:
+    found = np.zeros(len(digests), SIGNATURE)
+    found["digest"], found["words"] = digests, np.diff(words.bounds)
+    runs, (medium, long) = words.whole_runs(RUN_WORDS), _by_length(found)
+    if medium.any():
+        some = runs.of(medium)
+        found["bands"][medium, 0] = np.add.reduceat(scramble(some.hashes), some.bounds[:-1])
+    if long.any():
+        found["bands"][long], found["sketch"][long] = _minhash(runs.of(long))
+    return found
 
 
-def _band_keys(numbers: Indices, runs: Words) -> Rows:
+def _by_length(signed: Rows) -> tuple[Rows, Rows]:
+    """Which documents have a hash of all their words as their only band, and which a MinHash."""
+    long = signed["words"] >= _FEWEST_MINHASH_WORDS
+    return (signed["words"] >= _FEWEST_WORDS) & ~long, long
+
+
+def _minhash(runs: Words) -> tuple[Rows, Rows]:
     hashes, bounds = runs.hashes, runs.bounds.astype(np.uint64)
     minima = np.array(RMinHash.digest_matrix_from_flat_token_hashes(hashes, bounds, _PERMUTATIONS, 1).to_rows(), "<u8")
     bands = np.arange(1, _BANDS + 1, dtype=np.uint64)
     for column in minima.reshape(-1, _BANDS, _BAND_WIDTH).transpose(2, 0, 1):
         bands = bands * MIX + column
-    near = np.zeros(bands.shape, KEY)
-    near["key"], near["document"] = scramble(bands) & ~np.uint64(1), numbers[:, None]
     bits = np.concatenate([minima & np.uint64(1), minima & np.uint64(2)], axis=1) != 0
-    near["sketch"] = np.packbits(bits, axis=1).view("<u8")[:, None]
-    return near.ravel()
+    return scramble(bands), np.packbits(bits, axis=1).view("<u8")
+
+
+def document_keys(numbers: Indices, signed: Rows, passages: Sequence[bool]) -> Rows:
+    """A passage of a few words, such as "Yes." in a novel, recurs by nature and gets no key."""
+    exact, digests = np.zeros(len(numbers), KEY), signed["digest"]
+    exact["key"], exact["document"], exact["sketch"][:, :2] = digests[:, 0] | np.uint64(1), numbers, digests
+    keys = [exact[(signed["words"] >= RUN_WORDS) | ~np.array(passages, bool)]]
+    for chosen, bands in zip(_by_length(signed), (1, _BANDS), strict=True):
+        near = np.zeros((chosen.sum(), bands), KEY)
+        near["key"], near["document"] = signed["bands"][chosen, :bands] & ~np.uint64(1), numbers[chosen, None]
+        near["sketch"] = signed["sketch"][chosen, None]
+        keys.append(near.ravel())
+    return np.concatenate(keys)
 
 
 def _alike(later: Rows, earlier: Rows) -> Rows:

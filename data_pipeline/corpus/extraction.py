@@ -11,11 +11,20 @@ import pyarrow as pa
 import xxhash
 
 from lmkiln.data_pipeline.corpus.decontamination import Quotes
-from lmkiln.data_pipeline.corpus.duplicates import RUN_WORDS, document_keys, document_numbers, write_keys
+from lmkiln.data_pipeline.corpus.duplicates import (
+    RUN_WORDS,
+    document_keys,
+    document_numbers,
+    signatures,
+    text_digests,
+    write_keys,
+)
 from lmkiln.data_pipeline.corpus.exchange import Rows
+from lmkiln.data_pipeline.corpus.reuse import RECORD, Reuse, recorded_parts, records_of, split_records
 from lmkiln.data_pipeline.corpus.table import read_part, string_array
 from lmkiln.data_pipeline.corpus.tally import Tally
 from lmkiln.data_pipeline.corpus.words import hash_words, letter_share
+from lmkiln.data_pipeline.lookup import map_array, write_array
 from lmkiln.data_pipeline.sources.document import Document, Wiki
 from lmkiln.data_pipeline.sources.splits import Split, read_stretch, stretches
 from lmkiln.data_pipeline.wikitext.cleaner import Cleaner
@@ -43,14 +52,15 @@ def extract(options: "Corpus", work: Location, numbered: tuple[int, Split | Loca
         bytes(30 * 2**20)
         tally = Tally()
         if isinstance(split, Location):
-            tally.counts["keys"] = write_keys(work, number, list(_earlier_keys(split, number)))
+            tally.counts["keys"] = write_keys(work, number, list(_earlier_keys(split, number, options)))
         else:
-            _store(_kept(split, options, tally), options, work, number, tally)
+            reuse = Reuse(options, work) if options.grown_from else None
+            _store(_kept(split, options, reuse, tally), options, reuse, work, number, tally)
         finished.write_json(vars(tally))
     return Tally.load(finished)
 
 
-def _kept(split: Split, options: "Corpus", tally: Tally) -> Iterator[Document]:
+def _kept(split: Split, options: "Corpus", reuse: Reuse | None, tally: Tally) -> Iterator[Document]:
     cleaners = cache(partial(_cleaner, options))
     for stretch in stretches(split, options):
         read, edited = 0, ""
@@ -59,7 +69,7 @@ def _kept(split: Split, options: "Corpus", tally: Tally) -> Iterator[Document]:
             if document.edited > edited:
                 edited = document.edited
             if document.wiki and not document.dropped:
-                document = _cleaned(document, cleaners(document.wiki), tally)
+                document = _cleaned(document, cleaners(document.wiki), reuse, tally)
             if reason := document.dropped or _fault(document.text, options):
                 tally.drop(reason, document)
             else:
@@ -72,10 +82,10 @@ def _cleaner(options: "Corpus", wiki: Wiki) -> Cleaner:
     return Cleaner(wiki.language, dict(wiki.namespaces), options.wikitext)
 
 
-def _cleaned(page: Document, cleaner: Cleaner, tally: Tally) -> Document:
+def _cleaned(page: Document, cleaner: Cleaner, reuse: Reuse | None, tally: Tally) -> Document:
     if cleaner.is_redirect(page.text):
         return page._replace(dropped="redirect")
-    cleaned = cleaner.clean(page.text, page.title)
+    cleaned = reuse.clean(page, cleaner) if reuse else cleaner.clean(page.text, page.title)
     tally.templates.update(cleaned.unknown_templates)
     tally.counts["cleaned_pages"] += 1
     tally.counts["damaged_sentences"] += cleaned.damaged_sentences
@@ -113,23 +123,31 @@ def _batches(documents: Iterable[Document]) -> Iterator[list[Document]]:
         yield batch
 
 
-def _earlier_keys(part: Location, split: int) -> Iterator[Rows]:
+def _earlier_keys(part: Location, split: int, options: "Corpus") -> Iterator[Rows]:
     """Of the corpus that this one is grown from, only the keys and sides are needed."""
     held_out, rows = [side == "valid" for (side,) in read_part(part, ["split"])], 0
+    if recorded_parts(options):
+        signed = map_array(records_of(part))["signature"]
+        yield document_keys(document_numbers(split, 0, held_out), signed, [False] * len(signed))
+        return
     for batch in _batches(Document(text=text) for (text,) in read_part(part, ["text"])):
         texts = [document.text for document in batch]
         numbers = document_numbers(split, rows, held_out[rows : rows + len(batch)])
-        yield document_keys(numbers, [text.encode() for text in texts], hash_words(texts), [False] * len(batch))
+        signed = signatures(text_digests([text.encode() for text in texts]), hash_words(texts))
+        yield document_keys(numbers, signed, [False] * len(batch))
         rows += len(batch)
 
 
-def _store(documents: Iterable[Document], options: "Corpus", work: Location, split: int, tally: Tally) -> None:
+def _store(
+    documents: Iterable[Document], options: "Corpus", reuse: Reuse | None, work: Location, split: int, tally: Tally
+) -> None:
     quotes = Quotes(work / QUOTES) if options.decontaminate else None
     threshold = int(options.valid_fraction * 2**64)
     keys, rows, packing = [], 0, pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    records = [np.zeros(0, RECORD)]
     with documents_file(work, split).writing() as path, pa.ipc.new_stream(str(path), _STORED, options=packing) as file:
         for batch in _batches(documents):
-            words = hash_words([document.text for document in batch])
+            words = hash_words([document.text for document in batch] if quotes or not reuse else [])
             if quotes and (contaminated := quotes.found_in(words)).any():
                 for document in compress(batch, contaminated):
                     tally.drop("contaminated", document)
@@ -141,7 +159,10 @@ def _store(documents: Iterable[Document], options: "Corpus", work: Location, spl
             ids = [given or xxhash.xxh3_64_hexdigest(text).encode() for given, text in zip(ids, texts, strict=True)]
             held_out = [digest < threshold for digest in map(xxhash.xxh3_64_intdigest, ids)]
             numbers = document_numbers(split, rows, held_out)
-            keys.append(document_keys(numbers, texts, words, passages))
+            if reuse:
+                records.append(reuse.records(named[2], texts))
+            signed = records[-1]["signature"] if reuse else signatures(text_digests(texts), words)
+            keys.append(document_keys(numbers, signed, passages))
             stored = pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
             file.write_batch(
                 pa.RecordBatch.from_arrays([*map(string_array, (ids, titles, texts)), stored], schema=_STORED)
@@ -149,3 +170,6 @@ def _store(documents: Iterable[Document], options: "Corpus", work: Location, spl
             rows += len(batch)
             tally.counts["stored_bytes"] += sum(map(len, texts))
     tally.counts["keys"] = write_keys(work, split, keys)
+    if reuse:
+        write_array(split_records(work, split), np.concatenate(records))
+        tally.counts["reused_documents"] = reuse.documents

@@ -8,9 +8,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lmkiln.data_pipeline.corpus.duplicates import Buckets
+from lmkiln.data_pipeline.corpus.exchange import Rows
 from lmkiln.data_pipeline.corpus.extraction import documents_file
+from lmkiln.data_pipeline.corpus.reuse import records_of, split_records
 from lmkiln.data_pipeline.corpus.table import SCHEMA, string_array
 from lmkiln.data_pipeline.corpus.tally import SAMPLES, Tally
+from lmkiln.data_pipeline.lookup import map_array, write_array
 from lmkiln.data_pipeline.sources.document import Document
 from lmkiln.storage import Location
 
@@ -36,8 +39,8 @@ def part_name(number: int) -> str:
 def write_part(buckets: Buckets, dedup: bool, output: Location, numbered: tuple[int, range]) -> Tally:
     """Writes nothing if every document is a duplicate."""
     number, splits = numbered
-    tally = Tally()
-    tables = (table for split in splits for table in _finished(buckets, dedup, split, tally))
+    tally, records = Tally(), list[Rows]()
+    tables = (table for split in splits for table in _finished(buckets, dedup, split, tally, records))
     if (first := next(tables, None)) is not None:
         settings = {"compression": "zstd", "compression_level": 1, "write_statistics": False}
         with (
@@ -46,10 +49,12 @@ def write_part(buckets: Buckets, dedup: bool, output: Location, numbered: tuple[
         ):
             for table in chain([first], tables):
                 writer.write_table(table, max(1, len(table) * _ROW_GROUP_BYTES // table.nbytes))
+        if records:
+            write_array(records_of(output / part_name(number)), np.concatenate(records))
     return tally
 
 
-def _finished(buckets: Buckets, dedup: bool, split: int, tally: Tally) -> Iterator[pa.Table]:
+def _finished(buckets: Buckets, dedup: bool, split: int, tally: Tally, records: list[Rows]) -> Iterator[pa.Table]:
     with documents_file(buckets.work, split).open() as file:
         table = pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
     if not len(table):
@@ -67,7 +72,9 @@ def _finished(buckets: Buckets, dedup: bool, split: int, tally: Tally) -> Iterat
         mask = pa.Array.from_buffers(pa.bool_(), len(kept), [None, pa.py_buffer(np.packbits(kept, bitorder="little"))])
         table, numbers, sizes = table.filter(mask), numbers[kept], sizes[kept]
     else:
-        numbers = buckets.first_of_kind(numbers)
+        kept, numbers = np.ones(len(numbers), bool), buckets.first_of_kind(numbers)
+    if (recorded := split_records(buckets.work, split)).exists():
+        records.append(map_array(recorded)[kept])
     if buckets.earlier_parts and len(numbers):
         numbers = buckets.originals(numbers, earlier=True)["original"]
     held_out = (numbers & 1).tolist()

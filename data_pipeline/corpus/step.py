@@ -10,7 +10,7 @@ from lmkiln.data_pipeline.files import compression, format_suffix
 from lmkiln.data_pipeline.sources.document import ReadOptions
 from lmkiln.data_pipeline.wikitext.language import rules_digest
 from lmkiln.data_pipeline.wikitext.options import WikitextOptions
-from lmkiln.step import Context, Estimate, Files, Input, Metrics, ParallelStep, Placement
+from lmkiln.step import Context, Estimate, Files, Metrics, ParallelStep, Placement, earlier_input
 from lmkiln.storage import Location
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -40,8 +40,9 @@ class Corpus(ReadOptions, ParallelStep):
     """Their encoding, if it is not that of the sources."""
     valid_fraction: Annotated[float, Field(ge=0, lt=1)] = 0.01
     """The share of documents held out."""
-    grown_from: Annotated[str | None, Input(("corpus",))] = None
-    """An earlier corpus. A document that equals or nearly equals one of it takes that one's side, whatever its id."""
+    grown_from: Annotated[str | None, earlier_input("corpus")] = None
+    """An earlier corpus, or `previous` for this step's last. Unchanged documents are not processed again, and one that
+    equals or nearly equals an earlier one takes its side, whatever its id."""
     min_characters: Count | None = None
     """Drop shorter documents."""
     max_characters: Count | None = None

@@ -1,9 +1,11 @@
 """What a shards folder holds: tars, an index for each, a tokenizer, and a description that lists them in sets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TypedDict
 
 import numpy as np
+import xxhash
+from numpy.typing import NDArray
 
 from lmkiln.artifact import describe, read_description
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
@@ -12,6 +14,7 @@ from lmkiln.step import Metrics
 from lmkiln.storage import Location
 
 SPLITS: tuple[Literal["train"], Literal["valid"]] = ("train", "valid")
+DOCUMENT = np.dtype([("hash", "<u8"), ("tokens", "<u4")])
 
 
 class Shard(TypedDict):
@@ -44,6 +47,30 @@ def tar_of(folder: Location, shard: Shard) -> Location:
 def index_of(folder: Location, shard: Shard) -> Location:
     """Lists, for each block, where in the tar its tokens begin and how many they are."""
     return folder / f"{shard['name']}.index.json"
+
+
+def documents_of(folder: Location, shard: Shard) -> Location:
+    """Lists each document's hash, and its tokens with the end marker."""
+    return folder / f"{shard['name']}.documents.npy"
+
+
+def texts_of(folder: Location, shard: Shard) -> Location:
+    """A held-out shard's documents as text, on which models with any tokenizer can be compared."""
+    return folder / f"{shard['name']}.texts.json"
+
+
+def files_of(folder: Location, part: WeightedSet) -> list[Location]:
+    """Shards from earlier versions have only the tars and their indexes."""
+    files = [file(folder, shard) for shard in shards_of(part) for file in (tar_of, index_of, documents_of)]
+    return files + [texts_of(folder, shard) for shard in part["valid"]]
+
+
+def content_hashes(contents: Iterable[bytes]) -> NDArray[np.uint64]:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64)
+
+
+def text_hashes(texts: Iterable[str]) -> NDArray[np.uint64]:
+    return content_hashes(map(str.encode, texts))
 
 
 def shards_of(part: WeightedSet) -> list[Shard]:

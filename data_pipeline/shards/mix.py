@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from lmkiln.artifact import read_description
-from lmkiln.data_pipeline.shards.layout import describe_sets, index_of, read_sets, shards_of, tar_of
+from lmkiln.data_pipeline.shards.documents import lists_documents
+from lmkiln.data_pipeline.shards.layout import describe_sets, files_of, index_of, read_sets, shards_of, tar_of
 from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
 from lmkiln.step import Context, Metrics
@@ -35,9 +36,11 @@ def mix_shards(folders: Sequence[Location], weights: Sequence[float], context: C
         for part in read_sets(folder):
             part["weight"] *= weight / sum(weights)
             sets.append(part)
+            tokens = [file(folder, shard) for shard in shards_of(part) for file in (tar_of, index_of)]
+            own = files_of(folder, part) if lists_documents(folder) else tokens
+            files += [(file, context.output / f"{number}-{file.name}") for file in own]
             for shard in shards_of(part):
-                original, shard["name"] = shard.copy(), f"{number}-{shard['name']}"
-                files += [(file(folder, original), file(context.output, shard)) for file in (tar_of, index_of)]
+                shard["name"] = f"{number}-{shard['name']}"
     for done, (source, target) in enumerate(files, 1):
         _link_or_copy(source, target)
         context.reporter.progress(done, len(files), "linking")

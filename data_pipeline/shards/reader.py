@@ -35,7 +35,7 @@ class Stretch(NamedTuple):
     tokens: int
 
 
-def _map_blocks(folder: Location, shard: Shard, dtype: np.dtype[Any]) -> Blocks:
+def map_blocks(folder: Location, shard: Shard, dtype: np.dtype[Any]) -> Blocks:
     try:
         index = index_of(folder, shard).read_json()
         content = np.memmap(tar_of(folder, shard).local_path(), mode="r")
@@ -67,6 +67,21 @@ class TokenStream:
     def reordered(self, order: Sequence[int]) -> "TokenStream":
         """The same shards in another order."""
         return TokenStream(self._blocks, [self._stretches[number] for number in order], self.bytes_per_token)
+
+    def only(self, spans: Sequence[NDArray[np.int64]]) -> "TokenStream":
+        """The tokens within each shard's spans, [n, 2]. They stay together by shard, so that as few are open."""
+        kept = {shard: np.clip(spans[shard], first, first + tokens) for shard, first, tokens in self._stretches}
+
+        @lru_cache(SHUFFLED_SHARDS + 2)
+        def blocks(shard: int) -> Blocks:
+            pieces = []
+            for start, block in zip(*self._blocks(shard), strict=False):
+                edges = np.clip(kept[shard] - start, 0, len(block))
+                pieces += [block[first:end] for first, end in edges[edges[:, 0] < edges[:, 1]].tolist()]
+            return [0, *accumulate(map(len, pieces))], pieces
+
+        stretches = [Stretch(shard, 0, int(np.diff(own).sum())) for shard, own in kept.items()]
+        return TokenStream(blocks, [stretch for stretch in stretches if stretch.tokens], self.bytes_per_token)
 
     def read(self, starts: Sequence[int], length: int) -> NDArray[np.int64]:
         """`length` tokens from each start: [len(starts), length]."""
@@ -121,7 +136,7 @@ def _stream(folder: Location, shards: Sequence[Shard], dtype: np.dtype[Any], spa
         if first < stop:
             stretches.append(Stretch(number, first, stop - first))
     # A group's outermost windows reach into the shard before it and the one after.
-    blocks = lru_cache(SHUFFLED_SHARDS + 2)(lambda number: _map_blocks(folder, shards[number], dtype))
+    blocks = lru_cache(SHUFFLED_SHARDS + 2)(lambda number: map_blocks(folder, shards[number], dtype))
     return TokenStream(blocks, stretches, sum(shard["bytes"] for shard in shards) / total)
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
-from lmkiln.config import listed
+from lmkiln.config import Unkeyed, listed
 from lmkiln.data_pipeline.tokenization.step import EXISTING, UnknownRate, existing_facts
-from lmkiln.step import Context, Estimate, Input, Metrics, ParallelStep, Placement, Step
+from lmkiln.step import Context, Estimate, Input, Metrics, ParallelStep, Placement, Step, earlier, earlier_input
 from lmkiln.storage import Location
 
 _BYTES_PER_SECOND = 3e7  # between English and Korean
@@ -18,7 +18,7 @@ class Shards(ParallelStep):
 
     kind = "shards"
     produces = ("shards",)
-    version = 2
+    version = 3
     headline = ("train_tokens", "valid_tokens")
 
     corpus: Annotated[str, Input(("corpus",))]
@@ -27,6 +27,8 @@ class Shards(ParallelStep):
     """A tokenizer, the shards or model whose tokenizer to reuse, hf:ORG/NAME, or a tokenizer.json file."""
     max_unknown_rate: UnknownRate = None
     """Stop if a larger share of the tokens is unknown. By default as in the tokenizer step."""
+    grown_from: Annotated[str | None, earlier_input("shards"), Unkeyed] = None
+    """Earlier shards, or `previous` for this step's last. Documents that they hold are not tokenized again."""
 
     def check(self, pending: set[str]) -> None:
         if "tokenizer" not in pending:
@@ -43,7 +45,8 @@ class Shards(ParallelStep):
     def run(self, context: Context) -> Metrics:
         from lmkiln.data_pipeline.shards.build import build_shards
 
-        return build_shards(Location(self.corpus), Location(self.tokenizer), self.max_unknown_rate, context)
+        corpus, tokenizer = Location(self.corpus), Location(self.tokenizer)
+        return build_shards(corpus, tokenizer, earlier(self.grown_from), self.max_unknown_rate, context)
 
 
 class Mix(Step):

@@ -11,7 +11,18 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from lmkiln.data_pipeline.shards.layout import Shard, index_of, tar_of, token_dtype
+from lmkiln.data_pipeline.lookup import write_array
+from lmkiln.data_pipeline.shards.layout import (
+    DOCUMENT,
+    Shard,
+    content_hashes,
+    documents_of,
+    index_of,
+    tar_of,
+    texts_of,
+    token_dtype,
+)
+from lmkiln.data_pipeline.shards.reuse import EarlierTokens
 from lmkiln.data_pipeline.tokenization.bulk import BulkEncoder
 from lmkiln.storage import Location
 
@@ -34,8 +45,12 @@ def _npy(column: NDArray[Any]) -> bytes:
 class ShardWriter:
     """Holds one block in memory. The tar appears when `stack` closes, and only if it has a document."""
 
-    def __init__(self, encoder: BulkEncoder, folder: Location, name: str, stack: ExitStack) -> None:
-        self._encoder, self._folder, self._stack = encoder, folder, stack
+    def __init__(
+        self, encoder: BulkEncoder, folder: Location, name: str, stack: ExitStack, earlier: EarlierTokens | None
+    ) -> None:
+        self._encoder, self._folder, self._stack, self._earlier = encoder, folder, stack, earlier
+        self._documents: list[NDArray[Any]] = []
+        self._texts: list[str] | None = [] if name.startswith("valid") else None
         self._block: list[Text] = []
         self._characters = 0
         self._index: list[tuple[int, int]] = []
@@ -53,17 +68,29 @@ class ShardWriter:
         if self._characters >= BLOCK_CHARACTERS or len(self._block) >= _BLOCK_DOCUMENTS:
             self._write_block()
 
+    def _encode(self, block: list[Text], hashes: NDArray[np.uint64]) -> list[list[NDArray[Any]]]:
+        known = self._earlier.find(hashes) if self._earlier else {}
+        new = [document.text for place, document in enumerate(block) if place not in known]
+        encoded = iter(self._encoder.encode(new) if new else [])
+        return [[known[place]] if place in known else next(encoded) for place in range(len(block))]
+
     def _write_block(self) -> None:
         block, self._block, self._characters = self._block, [], 0
         vocabulary = self._encoder.vocabulary
         end, unknown = np.array([vocabulary.special["end"]], np.uint32), vocabulary.special["unknown"]
-        encoded = self._encoder.encode([document.text for document in block])
+        documents, contents = np.zeros(len(block), DOCUMENT), [document.text.encode() for document in block]
+        documents["hash"] = content_hashes(contents)
+        encoded = self._encode(block, documents["hash"])
+        documents["tokens"] = [sum(map(len, passages)) + 1 for passages in encoded]
+        self._documents.append(documents)
+        if self._texts is not None:
+            self._texts += [document.text for document in block]
         pieces = [piece for passages in encoded for piece in (*passages, end)]
         tokens = np.concatenate(pieces, dtype=token_dtype(vocabulary.size))
-        sizes = np.array([len(document.text.encode()) for document in block], "<i8")
+        sizes = np.array(list(map(len, contents)), "<i8")
         members = {
             "tokens.npy": _npy(tokens),
-            "offsets.npy": _npy(np.cumsum([0, *(sum(map(len, passages)) + 1 for passages in encoded)], dtype="<i8")),
+            "offsets.npy": _npy(np.cumsum([0, *documents["tokens"].tolist()], dtype="<i8")),
             "bytes.npy": _npy(sizes),
             "ids.json": json.dumps([document.id for document in block], ensure_ascii=False).encode(),
             "titles.json": json.dumps([document.title for document in block], ensure_ascii=False).encode(),
@@ -89,5 +116,8 @@ class ShardWriter:
         if not self._index:
             return []
         index_of(self._folder, self._shard).write_json(self._index)
+        write_array(documents_of(self._folder, self._shard), np.concatenate(self._documents))
+        if self._texts:
+            texts_of(self._folder, self._shard).write_json(self._texts)
         self._shard["digest"] = self._digest.hexdigest()
         return [self._shard]

@@ -1,13 +1,13 @@
 """The `tokenizer` step."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from lmkiln.artifact import describe
+from lmkiln.artifact import describe, read_description
 from lmkiln.config import Count
-from lmkiln.step import Context, Estimate, Input, Metrics, Placement, Step
+from lmkiln.step import Context, Estimate, Input, Metrics, Placement, Step, earlier, earlier_input
 from lmkiln.storage import Location
 
 EXISTING = Input(("tokenizer", "shards", "model"), foreign=True)
@@ -40,13 +40,17 @@ class TrainTokenizer(Step):
     """How much text to learn from. By default 3 kB for each token of `size`, from 50 MB up to 200 MB."""
     max_unknown_rate: UnknownRate = None
     """Stop if a larger share of the tokens is unknown. By default 0.05, or 0.25 for whole words."""
+    keep: Annotated[str | None, earlier_input("tokenizer")] = None
+    """An earlier tokenizer, or `previous` for this step's last. It is kept if it was trained with the same options."""
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:
         if not (self.corpus or self.existing):
             raise ValueError("give a corpus to learn from, or an existing tokenizer")
         fields = TrainTokenizer.model_fields
-        changed = [name for name in ("type", "size", "lowercase") if getattr(self, name) != fields[name].default]
+        changed = [
+            name for name in ("type", "size", "lowercase", "keep") if getattr(self, name) != fields[name].default
+        ]
         if self.existing and changed:
             raise ValueError(f"{changed[0]} cannot change an existing tokenizer; remove one of the two")
         return self
@@ -55,13 +59,23 @@ class TrainTokenizer(Step):
     def _budget(self) -> int:
         return self.sample_bytes or min(max(_SAMPLE_PER_TOKEN * self.size, _SMALLEST_SAMPLE), _LARGEST_SAMPLE)
 
+    @property
+    def _recipe(self) -> dict[str, Any] | None:
+        return None if self.existing else self.model_dump(include={"type", "size", "lowercase", "sample_bytes"})
+
+    def _taken(self) -> str | None:
+        """The tokenizer that it takes in place of training one."""
+        before = earlier(self.keep)
+        kept = before and before.exists() and read_description(before, "tokenizer").get("recipe") == self._recipe
+        return self.keep if kept else self.existing
+
     def check(self, pending: set[str]) -> None:
         if self.existing and "existing" not in pending:
             existing_facts(self.existing)
 
     def estimate(self, facts: Mapping[str, float], placement: Placement) -> Estimate:
-        if self.existing:
-            return Estimate(2, 3e8, 3e6, {"vocab_size": facts.get("vocab_size", 0), **existing_facts(self.existing)})
+        if taken := self._taken():
+            return Estimate(2, 3e8, 3e6, {"vocab_size": facts.get("vocab_size", 0), **existing_facts(taken)})
         sample = min(facts.get("text_bytes", 0), self._budget)
         memory = 3e8 + (30 if self.type == "unigram" else 10) * sample
         return Estimate(1 + sample / _BYTES_PER_SECOND[self.type], memory, 70 * self.size, {"vocab_size": self.size})
@@ -72,18 +86,19 @@ class TrainTokenizer(Step):
         from lmkiln.data_pipeline.tokenization.train import train_vocabulary
         from lmkiln.data_pipeline.tokenization.unknown import check_unknown_rate, measure
 
-        budget = _MEASURED_BYTES if self.existing else self._budget
+        taken = self._taken()
+        budget = _MEASURED_BYTES if taken else self._budget
         texts = sample_texts(Location(self.corpus), budget) if self.corpus else []
-        if self.existing:
-            vocabulary = read_existing(Location(self.existing))
+        if taken:
+            vocabulary = read_existing(Location(taken))
         else:
             vocabulary = train_vocabulary(texts, self.type, self.size, self.lowercase)
         metrics: Metrics = {"vocab_size": vocabulary.size}
         if texts:
             metrics |= measure(texts, vocabulary)
             check_unknown_rate(metrics["unknown_rate"], self.max_unknown_rate, vocabulary)
-        entry = vocabulary.save(context.output)
-        describe(context.output, "tokenizer", tokenizer=entry, max_unknown_rate=self.max_unknown_rate, metrics=metrics)
+        details = {"recipe": self._recipe, "max_unknown_rate": self.max_unknown_rate, "metrics": metrics}
+        describe(context.output, "tokenizer", tokenizer=vocabulary.save(context.output), **details)
         return metrics
 
 

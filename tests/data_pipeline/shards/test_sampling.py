@@ -38,8 +38,8 @@ def many(tmp_path_factory):
 
 @pytest.fixture
 def opened(monkeypatch):
-    names, map_blocks = [], reader._map_blocks
-    monkeypatch.setattr(reader, "_map_blocks", lambda *given: names.append(given[1]["name"]) or map_blocks(*given))
+    names, map_blocks = [], reader.map_blocks
+    monkeypatch.setattr(reader, "map_blocks", lambda *given: names.append(given[1]["name"]) or map_blocks(*given))
     return names
 
 
