@@ -35,14 +35,17 @@ def run(
     return Runner(load_workflow(workflow, overrides), Store.at(store)).run()
 
 
-def load(reference: str | os.PathLike[str], *, device: str = "auto") -> Model | VectorModel:
-    """Open a model folder or a checkpoint, for `.predict`, `.embed` and `.generate`.
+def load(
+    reference: str | os.PathLike[str], *, device: str = "auto", store: str | os.PathLike[str] | None = None
+) -> Model | VectorModel:
+    """Open a model folder, a checkpoint, hf:ORG/NAME or models:/NAME@ALIAS, for `.predict`, `.embed` and `.generate`.
 
     Word vectors have `.embed`, `.neighbours`, `.analogy` and `.similarity`.
+    `store` holds the registry, unless MLFLOW_TRACKING_URI is set.
     """
     from lmkiln.orchestration.references import holds_vectors, locate_model
 
-    folder = locate_model(os.fspath(reference))
+    folder = locate_model(os.fspath(reference), store)
     if holds_vectors(folder):
         from lmkiln.trainers.vectors.queries import VectorModel
 

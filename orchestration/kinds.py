@@ -5,6 +5,7 @@ from lmkiln.data_pipeline.labelled.sentences import Sentences
 from lmkiln.data_pipeline.shards.step import Mix, Shards
 from lmkiln.data_pipeline.tokenization.extend_step import ExtendTokenizer
 from lmkiln.data_pipeline.tokenization.step import TrainTokenizer
+from lmkiln.orchestration.registry.step import Promote
 from lmkiln.step import Step
 from lmkiln.trainers.evaluate.step import Evaluate
 from lmkiln.trainers.export.step import Export
@@ -24,5 +25,6 @@ _STEPS: tuple[type[Step], ...] = (
     Finetune,
     Evaluate,
     Export,
+    Promote,
 )
 KINDS = {step.kind: step for step in _STEPS}

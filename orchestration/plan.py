@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
@@ -10,11 +10,17 @@ from lmkiln.artifact import read_description
 from lmkiln.errors import InputError
 from lmkiln.orchestration import hub, wikipedia
 from lmkiln.orchestration.fingerprints import digest, fingerprint
+from lmkiln.orchestration.moving import History, Resolved, pinned
+from lmkiln.orchestration.progress import say
 from lmkiln.orchestration.references import is_described, locate_files, locate_folder
+from lmkiln.orchestration.registry import references as registered
+from lmkiln.orchestration.registry.client import Registry, RegistryError
+from lmkiln.orchestration.registry.step import Promote
 from lmkiln.orchestration.store import Entry, Published, Store
 from lmkiln.orchestration.workflow import Workflow, references, step_reference
-from lmkiln.step import Estimate, Input, Metrics, Placement, Resources, Step
+from lmkiln.step import PREVIOUS, Estimate, Input, Metrics, Placement, Resources, Step
 from lmkiln.storage import Location
+from lmkiln.trainers.options import TrainingStep
 
 
 @dataclass
@@ -24,14 +30,21 @@ class Node:
     """With outside references resolved; `step:` references remain."""
     entry: Entry
     keyed: Mapping[str, Any]
-    """What the key is the hash of."""
+    """What the key is the hash of and, once the step is prepared, under "resolved" what moving references meant."""
     published: Published | None
     placement: Placement | None = None
     estimate: Estimate | None = None
+    resolved: Mapping[str, Resolved] = field(default_factory=dict)
+    """By option, what the references that are keyed as written stand for in this run."""
 
     @property
     def needs(self) -> list[str]:
         return [reference[0] for _, value in references(self.step) if (reference := step_reference(value))]
+
+
+class _Uncached(Entry):
+    def published(self) -> None:
+        return None
 
 
 def _replace_inputs(step: Step, values: Mapping[str, list[str]]) -> Step:
@@ -47,6 +60,17 @@ def _takes_weights(mark: Input) -> bool:
     return mark.kinds[:1] == ("model",)
 
 
+def _moving_options(step: Step) -> dict[str, str]:
+    """Those keyed as written. Else a run that ends by promoting its model would give the next a reason to train."""
+    found = {}
+    for option, mark in step.inputs().items():
+        if isinstance(value := getattr(step, option), str):
+            is_alias = value.startswith(registered.PREFIX) and "@" in value and _takes_weights(mark)
+            if (mark.is_earlier and value == PREVIOUS) or (is_alias and isinstance(step, TrainingStep)):
+                found[option] = value
+    return found
+
+
 class Plan:
     def __init__(self, workflow: Workflow, store: Store, remember: bool = True) -> None:
         """`remember` lets it keep the inputs' hashes in the store."""
@@ -54,6 +78,7 @@ class Plan:
         self.nodes: dict[str, Node] = {}
         self._resolve_snapshot = cache(hub.resolve_snapshot)
         self._resolve_dump = cache(wikipedia.resolve_dump)
+        self._registry, self._registered = Registry(store), cache(self._fetch_registered)
         self._dumps: dict[str, wikipedia.Dump] = {}
         self._snapshots: dict[tuple[str, bool], hub.Snapshot] = {}
         self._hashed: dict[tuple[str, str, str], tuple[str, Callable[[], str]]] = {}
@@ -75,14 +100,68 @@ class Plan:
     def _resolve(self, name: str, step: Step) -> Node:
         addresses: dict[str, list[str]] = {}
         contents: dict[str, list[str]] = {}
+        moving = _moving_options(step)
         for option, value in references(step):
+            if option in moving:
+                continue
             with self.blaming(name, option):
                 found, content = self._identify(name, option, value)
             addresses.setdefault(option, []).extend(found)
             contents.setdefault(option, []).append(content)
         keyed = {"kind": step.kind, "version": step.version, **step.keyed_options(), **contents}
         entry = self.store.step(step.kind, digest(keyed))
-        return Node(name, _replace_inputs(step, addresses), entry, keyed, entry.published())
+        if isinstance(step, Promote):  # its result depends on the registry
+            step = step.at(entry := _Uncached(entry.store, entry.path))
+        node = Node(name, _replace_inputs(step, addresses), entry, keyed, entry.published())
+        if not node.published:
+            found_now = {option: self._follow(node, option, value) for option, value in moving.items()}
+            self._adopt(node, {option: resolved for option, resolved in found_now.items() if resolved})
+        elif PREVIOUS in moving.values() and self._remember:
+            self._history(node).add(entry)
+        return node
+
+    def _history(self, node: Node) -> History:
+        return History(self.store, self.workflow.name, node.name, node.step.kind)
+
+    def _fetch_registered(self, reference: str) -> tuple[Resolved, str]:
+        """The model that a reference stands for throughout this run, and what identifies it."""
+        version = registered.resolve_version(self._registry, reference)
+        folder = registered.fetch_version(self._registry, version, self.store.downloads)
+        return Resolved(folder, version.reference), version.identity
+
+    def _follow(self, node: Node, option: str, value: str) -> Resolved | None:
+        """An earlier result may be absent: the step then does without."""
+        if value == PREVIOUS:
+            return self._history(node).latest()
+        with self.blaming(node.name, option):
+            try:
+                return self._registered(value)[0]
+            except (registered.NotRegistered, RegistryError) as error:
+                if not node.step.inputs()[option].is_earlier:
+                    raise
+                say(f"{node.name}: doing without {option}, since {str(error).partition('; ')[0]}")
+                return None
+
+    def _adopt(self, node: Node, resolved: Mapping[str, Resolved]) -> None:
+        written = _moving_options(self.workflow.steps[node.name])
+        addresses = {option: found.folder.url for option, found in resolved.items()}
+        node.step, node.resolved = node.step.model_copy(update=written | addresses), resolved
+
+    def _pin(self, node: Node) -> None:
+        """Settle and record what the step's moving references mean."""
+        written = self.workflow.steps[node.name]
+        if moving := _moving_options(written):
+            self._adopt(node, pinned(node.entry, node.resolved))
+        if PREVIOUS in moving.values():
+            self._history(node).add(node.entry)
+        meant = {option: found.name for option, found in node.resolved.items()}
+        for option, value in references(written):
+            if value.startswith(registered.PREFIX) and option not in moving:
+                meant[option] = self._registered(value)[0].name
+        for option, name in meant.items():
+            if name.startswith(registered.PREFIX) and name != getattr(written, option):
+                say(f"{node.name}: {option} is {name}")
+        node.keyed = {**node.keyed, "resolved": meant} if meant else node.keyed
 
     def _identify(self, name: str, option: str, value: str) -> tuple[list[str], str]:
         """The addresses that a reference stands for, and what identifies their content."""
@@ -93,6 +172,11 @@ class Plan:
             snapshot = self._resolve_snapshot(value, _takes_weights(mark))
             self._snapshots[snapshot.folder.url, _takes_weights(mark)] = snapshot
             return [snapshot.folder.url], f"{hub.PREFIX}{snapshot.repository}@{snapshot.commit}"
+        if "model" in mark.kinds and value.startswith(registered.PREFIX):
+            (folder, _), identity = self._registered(value)
+            if not _takes_weights(mark) and is_described(folder):  # new weights with the same tokenizer change nothing
+                identity = digest(read_description(folder, "model")["tokenizer"])
+            return [folder.url], identity
         if not mark.kinds and value.startswith(wikipedia.PREFIX):
             dump = self._resolve_dump(value, self.store.downloads)
             address = dump.file(self.store.downloads).url
@@ -134,6 +218,8 @@ class Plan:
         """
         facts: Metrics = {}
         for option, value in references(node.step):
+            if node.step.inputs()[option].is_earlier:
+                continue
             if reference := step_reference(value):
                 other = self.nodes[reference[0]]
                 facts |= other.published.metrics if other.published else self._estimate(other).facts
@@ -166,6 +252,7 @@ class Plan:
         for (name, _, value), (content, take) in self._hashed.items():
             if name == node.name and take() != content:  # the result would be cached under the old content's key
                 raise InputError(f"{value} has changed since this run began; run the same command again")
+        self._pin(node)
         addresses: dict[str, list[str]] = {}
         for option, value in references(node.step):
             if value in self._dumps:

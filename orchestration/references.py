@@ -1,19 +1,24 @@
 """Turns references to things outside a workflow into absolute addresses."""
 
 import glob
+import os
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
 
 from lmkiln.artifact import DESCRIPTION, read_description
+from lmkiln.cache import cache_folder
 from lmkiln.errors import InputError
 from lmkiln.orchestration import hub, wikipedia
+from lmkiln.orchestration.registry import references as registered
+from lmkiln.orchestration.registry.client import Registry
+from lmkiln.orchestration.store import Store
 from lmkiln.storage import Location
 
 
 def _locate(reference: str, base: Location | None) -> Location:
-    if reference.startswith((hub.PREFIX, wikipedia.PREFIX)):
+    if reference.startswith((hub.PREFIX, wikipedia.PREFIX, registered.PREFIX)):
         raise InputError(f"this option does not take {reference.partition(':')[0]}: references; give a path or a step")
     if not reference.startswith("package:"):
         return Location.of(reference, base)
@@ -40,7 +45,11 @@ def locate_folder(
     return folder
 
 
-def locate_model(reference: str) -> Location:
+def locate_model(reference: str, store: str | os.PathLike[str] | None = None) -> Location:
+    if reference.startswith(registered.PREFIX):
+        registry = Registry(Store.at(store))
+        version = registered.resolve_version(registry, reference)
+        return registered.fetch_version(registry, version, Location.of(cache_folder()))
     if reference.startswith(hub.PREFIX):
         return hub.resolve_snapshot(reference, weights=True).folder
     return locate_folder(reference, ("model", "vectors"), foreign=True)

@@ -1,15 +1,18 @@
 """A task's metrics, or a language model's loss with every token scored once."""
 
 import math
-from collections.abc import Iterable, Iterator
-from typing import Literal
+import sys
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.data_pipeline.labelled.read import read_examples
 from lmkiln.errors import InputError
 from lmkiln.events import Reporter
+from lmkiln.models.products import OneDnnProducts
 from lmkiln.step import Context, Metrics
 from lmkiln.storage import Location
 from lmkiln.trainers.evaluate.step import Evaluate
@@ -51,37 +54,54 @@ def _batches(model: LanguageModel, windows: Ids) -> Iterator[Batch]:
         yield batch_of(np.where(hidden, special["mask"], tokens), tokens, hidden)
 
 
-def _score_text(model: Model, module: LanguageModel, options: Evaluate, reporter: Reporter) -> Metrics:
+def score_tokens(
+    model: Model, pieces: Iterable[Ids], seq_len: int | None, progress: Callable[[int], None] = lambda _: None
+) -> tuple[float, int]:
+    """A language model's summed loss, and the number of tokens that it covers."""
+    module = model.module
+    assert isinstance(module, LanguageModel)
     limit = module.backbone.max_length
-    length = options.seq_len or min(limit, _LONGEST_DEFAULT)
+    length = seq_len or min(limit, _LONGEST_DEFAULT)
     if length > limit:
         raise InputError(f"seq_len {length} is more than the model's {limit}; lower it")
-    # Read once beforehand, so that a bad file is refused before the slow part.
-    sizes = [(len(tokens), size) for tokens, size in read_pieces(options, module.vocabulary)]
-    pieces = (tokens for tokens, _ in read_pieces(options, module.vocabulary))
-    total, text_bytes = sum(count for count, _ in sizes), sum(size for _, size in sizes)
     nats, scored, done = 0.0, 0, 0
     for windows in _windows(pieces, length - module.added_tokens, module.vocabulary.special["end"]):
         for batch in _batches(module, windows):
-            [(loss, count)] = module(batch.to(model.device))
+            with torch.no_grad(), OneDnnProducts():
+                [(loss, count)] = module(batch.to(model.device))
             nats, scored = nats + loss, scored + count
-        done += windows[:, 1:].size
-        reporter.progress(done, total, "scoring")
+        progress(done := done + windows[:, 1:].size)
+    return nats, scored
+
+
+def language_metrics(nats: float, tokens: float, text_bytes: float) -> Metrics:
+    loss = nats / tokens if tokens else math.nan
+    perplexity = math.inf if loss > math.log(sys.float_info.max) else math.exp(loss)
+    return {"loss": loss, "perplexity": perplexity, "bits_per_byte": nats / math.log(2) / text_bytes}
+
+
+def _score_text(model: Model, options: Evaluate, reporter: Reporter) -> Metrics:
+    vocabulary = model.module.vocabulary
+    # Read once beforehand, so that a bad file is refused before the slow part.
+    sizes = [(len(tokens), size) for tokens, size in read_pieces(options, vocabulary)]
+    pieces = (tokens for tokens, _ in read_pieces(options, vocabulary))
+    total, text_bytes = sum(count for count, _ in sizes), sum(size for _, size in sizes)
+    nats, scored = score_tokens(model, pieces, options.seq_len, lambda done: reporter.progress(done, total, "scoring"))
     if not scored:
         raise InputError(
             "there is no text to score in `data`; if it is a corpus that holds nothing out, set split: all"
         )
-    return {
-        "loss": nats / scored,
-        "perplexity": math.exp(nats / scored),
-        "bits_per_byte": nats / math.log(2) / text_bytes,
-        "tokens": scored,
-    }
+    return {**language_metrics(nats, scored, text_bytes), "tokens": scored}
+
+
+def labelled_examples(task: Task, options: Evaluate, reporter: Reporter) -> list[Example]:
+    return read_examples(
+        task.name, options.data, options, "train" if options.split == "train" else "valid", reporter.note
+    )
 
 
 def _score_task(model: Model, task: Task, options: Evaluate, context: Context) -> Metrics:
-    split: Literal["train", "valid"] = "train" if options.split == "train" else "valid"
-    examples = read_examples(task.name, options.data, options, split, context.reporter.note)
+    examples = labelled_examples(task, options, context.reporter)
     task.check(examples)
     answers = model.answers(examples)
     write_report(task, examples, answers, context.output / REPORT, context.reporter)
@@ -94,7 +114,7 @@ def evaluate(options: Evaluate, context: Context) -> Metrics:
     if isinstance(model.module, Task):
         metrics = _score_task(model, model.module, options, context)
     elif isinstance(model.module, LanguageModel):
-        metrics = _score_text(model, model.module, options, context.reporter)
+        metrics = _score_text(model, options, context.reporter)
     else:
         raise InputError(f"{options.model} has no head that lmkiln can score; pretrain or fine-tune it first")
     (context.output / "metrics.json").write_json(metrics)

@@ -1,7 +1,7 @@
 """The `evaluate` step."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -15,7 +15,7 @@ class Evaluate(Step, Reading):
     """Score a fine-tuned model on labelled files, or a language model on any text."""
 
     kind = "evaluate"
-    headline = (
+    headline: ClassVar[tuple[str, ...]] = (
         *("accuracy", "pearson", "f1", "exact_match", "las", "uas", "chrf", "bleu"),
         *("loss", "perplexity", "bits_per_byte"),
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lmkiln.artifact import DESCRIPTION, read_description
 from lmkiln.data_pipeline.corpus.table import corpus_parts, read_part
+from lmkiln.data_pipeline.shards.documents import held_out_texts
 from lmkiln.data_pipeline.shards.reader import ShardSet
 from lmkiln.data_pipeline.sources.document import ReadOptions
 from lmkiln.data_pipeline.sources.source import recognise
@@ -24,7 +25,7 @@ _DOCUMENTS_AT_ONCE = 256
 _TOKENS_AT_ONCE = 2**20
 
 
-def _encoded(texts: Iterator[str], vocabulary: Vocabulary) -> Iterator[Piece]:
+def encode_texts(texts: Iterator[str], vocabulary: Vocabulary) -> Iterator[Piece]:
     end = vocabulary.special["end"]
     while batch := list(islice(filter(None, texts), _DOCUMENTS_AT_ONCE)):
         tokens = np.concatenate([[*ids, end] for ids in vocabulary.encode(batch)])
@@ -56,17 +57,29 @@ def _shard_tokens(folder: Location, wanted: str, vocabulary: Vocabulary) -> Iter
             yield tokens, len(tokens) * stream.bytes_per_token
 
 
-def read_pieces(options: Evaluate, vocabulary: Vocabulary) -> Iterator[Piece]:
+def _sources(options: Evaluate) -> Iterator[Location | Iterator[str]]:
+    """A folder of shards, or the texts of a corpus or a file."""
     # A folder arrives as the files in it.
     folders = [
         Location(file.replace(f"/{DESCRIPTION}", "")) for file in options.data if Location(file).name == DESCRIPTION
     ]
     for folder in folders:
-        if read_description(folder, "corpus", "shards")["kind"] == "shards":
-            yield from _shard_tokens(folder, options.split, vocabulary)
-        else:
-            yield from _encoded(_corpus_texts(folder, options.split), vocabulary)
+        is_shards = read_description(folder, "corpus", "shards")["kind"] == "shards"
+        yield folder if is_shards else _corpus_texts(folder, options.split)
     inside = {folder / name for folder in folders for name in folder.walk()}
-    for file in map(Location, options.data):
-        if file not in inside:
-            yield from _encoded(_file_texts(file, options), vocabulary)
+    yield from (_file_texts(file, options) for file in map(Location, options.data) if file not in inside)
+
+
+def read_pieces(options: Evaluate, vocabulary: Vocabulary) -> Iterator[Piece]:
+    for source in _sources(options):
+        if isinstance(source, Location):
+            yield from _shard_tokens(source, options.split, vocabulary)
+        else:
+            yield from encode_texts(source, vocabulary)
+
+
+def read_texts(options: Evaluate) -> Iterator[str]:
+    for source in _sources(options):
+        if isinstance(source, Location) and options.split != "valid":
+            raise InputError(f"{source} keeps only its held-out documents as text; remove split, or give the corpus")
+        yield from held_out_texts(source) if isinstance(source, Location) else source

@@ -12,9 +12,12 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from lmkiln.artifact import DESCRIPTION, read_description
 from lmkiln.data_pipeline.shards.pairs import SentencePairs
-from lmkiln.data_pipeline.shards.reader import ShardSet
+from lmkiln.data_pipeline.shards.reader import ShardSet, TokenStream
 from lmkiln.data_pipeline.shards.sampling import HeldOutWindows, ShuffledWindows
+from lmkiln.data_pipeline.tokenization.vocabulary import FILE as TOKENIZER
+from lmkiln.events import Reporter
 from lmkiln.models.families import uses_adamw
 from lmkiln.step import Metrics
 from lmkiln.storage import Location
@@ -23,15 +26,18 @@ from lmkiln.trainers.hardware import matmul_flops, release_gpu_memory, resolve_s
 from lmkiln.trainers.job import Job, Validation
 from lmkiln.trainers.language_models import LanguageModel, MaskedLM
 from lmkiln.trainers.loop import Run
+from lmkiln.trainers.model_folder import WEIGHTS, Blueprint
 from lmkiln.trainers.objective import Batch
 from lmkiln.trainers.optimizer import Group
 from lmkiln.trainers.options import Workplace
 from lmkiln.trainers.pretrain import recipe
 from lmkiln.trainers.pretrain.budget import Budget
 from lmkiln.trainers.pretrain.continued import load_start
+from lmkiln.trainers.pretrain.documents import record_documents
 from lmkiln.trainers.pretrain.head_start import give_head_start
 from lmkiln.trainers.pretrain.published import recipe_of
 from lmkiln.trainers.pretrain.step import Pretrain
+from lmkiln.trainers.pretrain.warm_start import RATE_SHARE, WarmStart, find_warm_start
 from lmkiln.trainers.stepper import Stepper
 
 VALID_MASK_RATE = 0.15
@@ -84,15 +90,17 @@ def _validation(
     return Validation(len(windows), collate, score, "valid_loss", higher_is_better=False, at_steps=at_steps)
 
 
-def _training_data(model: LanguageModel, shards: ShardSet, options: Pretrain, budget: Budget) -> WindowData:
+def _training_data(
+    model: LanguageModel, stream: TokenStream, fingerprint: str, options: Pretrain, budget: Budget
+) -> WindowData:
     masks: dict[str, Any] = {"seed": options.seed + 1, "mask_rate": options.mask_rate}
     if isinstance(model, MaskedLM):
         masks["whole_words"] = options.whole_words
         if "next_sentence" in model.term_weights:
-            pairs = SentencePairs(shards.train, budget.length, options.seed, model.boundaries)
-            return WindowData(pairs.windows, partial(model.collate_pairs, pairs, **masks), budget, shards.fingerprint)
-    windows = ShuffledWindows(shards.train, budget.length - model.added_tokens, options.seed)
-    return WindowData(windows, partial(model.collate, windows, **masks), budget, shards.fingerprint)
+            pairs = SentencePairs(stream, budget.length, options.seed, model.boundaries)
+            return WindowData(pairs.windows, partial(model.collate_pairs, pairs, **masks), budget, fingerprint)
+    windows = ShuffledWindows(stream, budget.length - model.added_tokens, options.seed)
+    return WindowData(windows, partial(model.collate, windows, **masks), budget, fingerprint)
 
 
 def _optimization(
@@ -105,26 +113,39 @@ def _optimization(
     return recipe.parameter_groups(model, options.learning_rate, options.continues), recipe.schedule(steps)
 
 
-def pretraining_job(options: Pretrain, device: torch.device, steps: int | None = None) -> Job:
+def _start(options: Pretrain, warm: WarmStart | None) -> Location | None:
+    return warm.folder if warm else Location(options.model) if options.continues else None
+
+
+def pretraining_job(
+    options: Pretrain, device: torch.device, steps: int | None = None, warm: WarmStart | None = None
+) -> Job:
+    """`steps` is the length of a whole run, of which a warm start takes its share."""
     shards, blueprint = ShardSet(Location(options.data)), options.blueprint()
     record = {"kind": options.kind, **options.keyed_options(), "data_fingerprint": shards.fingerprint}
-    blueprint = replace(blueprint, lineage=(*blueprint.lineage, record))
+    lineage = Blueprint.read(warm.folder).lineage if warm else blueprint.lineage
+    blueprint, start = replace(blueprint, lineage=(*lineage, record)), _start(options, warm)
+    stream, fingerprint, share = shards.train, shards.fingerprint, 1.0
+    if warm and warm.stream:
+        stream, fingerprint, share = warm.stream, fingerprint + warm.fingerprint, warm.share
     budget = options.budget(blueprint.family, blueprint.architecture, len(shards.train))
-    budget = replace(budget, steps=steps or budget.steps)
+    budget = replace(budget, steps=math.ceil(round(share * (steps or budget.steps), 6)))
     model, unigram = blueprint.build(options.seed), _unigram_log_chances(shards)
     assert isinstance(model, LanguageModel), "refused by the step's check"
-    if options.continues:
-        load_start(model, Location(options.model))
+    if start:
+        load_start(model, start)
     flops = budget.steps * budget.batch_tokens * budget.flops_per_token / dist.get_world_size()
     if options.minutes:
-        flops = from_all(options.minutes * 60 * matmul_flops(device, "fp32"))[0]
+        flops = from_all(share * options.minutes * 60 * matmul_flops(device, "fp32"))[0]
     groups, schedule = _optimization(model, blueprint.family, options, budget.steps)
+    if warm:
+        groups = [replace(group, learning_rate=RATE_SHARE * group.learning_rate) for group in groups]
     settings = resolve_settings(options, device, blueprint.architecture, budget.length, flops)
     job = Job(
         blueprint,
         model,
         groups,
-        _training_data(model, shards, options, budget),
+        _training_data(model, stream, fingerprint, options, budget),
         budget.steps,
         schedule,
         _validation(model, shards, options, budget, unigram),
@@ -133,7 +154,7 @@ def pretraining_job(options: Pretrain, device: torch.device, steps: int | None =
         options.checkpoint_every,
         budget.flops_per_token,
     )
-    if options.continues or uses_adamw(blueprint.family) or blueprint.architecture.tied:
+    if start or uses_adamw(blueprint.family) or blueprint.architecture.tied:
         return job
     return replace(job, initialise=partial(give_head_start, model, shards.train, options.seed, settings))
 
@@ -156,11 +177,24 @@ def _steps_in(minutes: float, options: Pretrain, device: torch.device, record: L
     return steps
 
 
+def _keep(model: Location, options: Pretrain, output: Location) -> Metrics:
+    if dist.get_rank() == 0:
+        for name in (WEIGHTS, TOKENIZER, DESCRIPTION):
+            (model / name).copy(output / name)
+        record_documents(output, Location(options.data), model, options.valid_tokens)
+    return {**read_description(model, "model")["metrics"], "steps": 0, "tokens": 0}
+
+
 def pretrain(options: Pretrain, workplace: Workplace, gpu: bool) -> Metrics:
     device = join_group(gpu)
+    reporter = workplace.reporter if dist.get_rank() == 0 else Reporter()
+    warm = find_warm_start(options, reporter)
+    if warm and not warm.stream:
+        reporter.flush()
+        return _keep(warm.folder, options, workplace.output)
     steps = _steps_in(options.minutes, options, device, workplace.work / "probe.json") if options.minutes else None
     release_gpu_memory()  # the probe's
-    job = pretraining_job(options, device, steps)
+    job = pretraining_job(options, device, steps, warm)
     run = Run(job, workplace)
     assert isinstance(job.data, WindowData)
     windows, budget = job.data.windows, job.data.budget
@@ -176,6 +210,8 @@ def pretrain(options: Pretrain, workplace: Workplace, gpu: bool) -> Metrics:
         }
     )
     metrics = run.complete()
+    if run.leader:
+        record_documents(workplace.output, Location(options.data), _start(options, warm), options.valid_tokens)
     if run.leader and job.blueprint.architecture.causal:
         from lmkiln.trainers.inference import Model
 

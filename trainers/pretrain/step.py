@@ -10,7 +10,7 @@ from lmkiln.config import Count
 from lmkiln.errors import InputError
 from lmkiln.models.architecture import TransformerConfig
 from lmkiln.models.families import FAMILIES, architecture_of, is_model_name, parse_model_name, uses_adamw
-from lmkiln.step import Estimate, Input, Metrics, Placement
+from lmkiln.step import Estimate, Input, Metrics, Placement, earlier, earlier_input
 from lmkiln.storage import Location
 from lmkiln.trainers.options import TrainingStep, Workplace
 from lmkiln.trainers.pretrain.budget import Budget
@@ -57,6 +57,11 @@ class Pretrain(TrainingStep):
     """Train a masked LM on sentence pairs, with next-sentence prediction. By default for bert, unless imported."""
     valid_tokens: Count = 131_072
     """The most held-out tokens to score."""
+    warm_start: Annotated[str | None, earlier_input("model")] = None
+    """An earlier result of these options, such as models:/NAME@champion or `previous`. If there is one, it goes on with
+    the documents that are new to it, for their share of the length."""
+    replay: Annotated[float, Field(ge=0, lt=1)] = 0.4
+    """The share of a warm start's tokens that come from old documents."""
 
     @model_validator(mode="before")
     @classmethod
@@ -132,6 +137,10 @@ class Pretrain(TrainingStep):
             self._objective_options(architecture.causal, False, Budget.of(self, architecture).length)
             if not self.continues and architecture.causal != (parse_model_name(self.model)[0].objective == "causal-lm"):
                 raise InputError("architecture cannot change causal; choose a family of the other kind")
+        if "warm_start" not in pending and (start := earlier(self.warm_start)):
+            from lmkiln.trainers.pretrain.warm_start import last_pretraining
+
+            last_pretraining(start)
         if not pending:
             self.blueprint()
 
@@ -148,6 +157,7 @@ class Pretrain(TrainingStep):
         if not self.minutes:
             remark += f", {budget.steps:,} steps, {tokens / max(1, facts.get('train_tokens', tokens)):.2f} passes"
         remark += f"; {describe_arrangement(self, placement, architecture, budget.length)}"
+        remark += "; with the warm start, only the new documents' share of this" * bool(earlier(self.warm_start))
         expected: Metrics = {"parameters": architecture.parameters, "vocab_size": architecture.vocab_size}
         return PretrainingCost(self, placement, family, architecture, budget, facts).estimate(expected, remark)
 
