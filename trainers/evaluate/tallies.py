@@ -13,7 +13,7 @@ from lmkiln.step import Metrics
 from lmkiln.trainers.evaluate.scores import language_metrics, score_tokens
 from lmkiln.trainers.evaluate.texts import encode_texts
 from lmkiln.trainers.inference import Model
-from lmkiln.trainers.tasks.scoring import Numbers, tally
+from lmkiln.trainers.tasks.scoring import Numbers
 
 _ROWS_AT_ONCE = 1024  # classes can be thousands
 _MOST_GROUPS = 200
@@ -43,16 +43,16 @@ class Tallies:
 def tally_examples(model: Model, examples: Sequence[Example]) -> Tallies:
     """A label that the model lacks, as a champion does one that is newer than it, counts as a mistake."""
     task, answers = model.task, model.answers([replace(example, label=None) for example in examples])
-    verdicts = [task.judge(*pair) for pair in zip(examples, answers, strict=True)]
-    unknown = {name for verdict in verdicts for name, _ in verdict.outcomes if name is not None} - set(task.classes)
-    classes = [*task.classes, *sorted(unknown)]
-    parts = (verdicts[start : start + _ROWS_AT_ONCE] for start in range(0, len(verdicts), _ROWS_AT_ONCE))
-    rows = sparse.vstack([sparse.csr_array(tally(part, classes)) for part in parts], format="csr")
+    if task.classes:
+        wanted = {name for pair in zip(examples, answers, strict=True) for name, _ in task.judge(*pair).outcomes}
+        task.classes = [*task.classes, *sorted(filter(None, wanted - {*task.classes}))]
+    parts = (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(examples), _ROWS_AT_ONCE))
+    rows = sparse.vstack([sparse.csr_array(task.tallies(examples[part], answers[part])) for part in parts], "csr")
 
     def rescore(chosen: Sequence[int]) -> Metrics:
         return task.score([examples[row] for row in chosen], [answers[row] for row in chosen])
 
-    return Tallies(rows, task.summarise, None if classes else rescore)
+    return Tallies(rows, task.summarise, rescore)
 
 
 def _groups(texts: Sequence[str]) -> Iterator[Sequence[str]]:

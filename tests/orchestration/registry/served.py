@@ -12,6 +12,8 @@ CASES = {
     "classify": [{"text": SEA}, {"text": CITY}],
     "regress": [{"text": SEA, "text_pair": CITY}, {"text": CITY, "text_pair": CITY}],
     "tag": [{"text": SEA}, {"text": CITY}],
+    "parse": [{"text": SEA}, {"text": CITY}],
+    "seq2seq": [{"text": SEA}, {"text": CITY}],
     "qa": [{"question": "who?", "context": SEA}, {"question": "누가?", "context": CITY}],
     "choice": [{"text": SEA, "choices": ["sea", "farm"]}, {"text": CITY, "choices": ["sea", "farm", "도시"]}],
 }
@@ -23,6 +25,8 @@ def _row(task, topic, text):
         "classify": {"text": text, "label": topic},
         "regress": {"text": text, "text_pair": topic, "label": number / 2},
         "tag": {"tokens": words, "tags": ["B-WHO", *["O"] * (len(words) - 1)]},
+        "parse": {"tokens": words, "head": list(range(len(words))), "deprel": ["root", *["dep"] * (len(words) - 1)]},
+        "seq2seq": {"source": text, "target": topic},
         "qa": {"question": "who?", "context": text, "answers": {"text": words[:1], "answer_start": [0]}},
         "choice": {"text": text, "choices": list(TOPICS), "label": number},
     }[task]
