@@ -4,7 +4,7 @@ python -m benchmarks.vectors scores CORPUS [--types skip-gram glove]   (a corpus
 python -m benchmarks.vectors speed CORPUS [--types skip-gram cbow fasttext] [--epochs 5]
 
 For speed, gensim is given a file of the same words, made beforehand, and saves nothing. lmkiln's time is the whole
-step: splitting the corpus, training with checkpoints, and writing the folder. The time to make that file is shown too.
+step: splitting the corpus, training with checkpoints, and writing the folder.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def prepared_file(corpus, folder):
 def speed(corpus, folder, types, epochs):
     start = time.perf_counter()
     file = prepared_file(corpus, folder)
-    print(f"preparing gensim's file, not counted in its time: {time.perf_counter() - start:.1f} s")
+    preparing = time.perf_counter() - start
     for kind in types or ("skip-gram", "cbow", "fasttext"):
         step = Vectors(corpus=str(corpus), type=kind, epochs=epochs)
         start = time.perf_counter()
@@ -74,7 +74,8 @@ def speed(corpus, folder, types, epochs):
         theirs, ours = middle - start, time.perf_counter() - middle
         print(
             f"{kind} on {usable_cpus()} cores: gensim {theirs:.1f} s, lmkiln {ours:.1f} s, "
-            f"{theirs / ours:.0%} of gensim's speed (target {LEAST_SPEED:.0%})",
+            f"{theirs / ours:.0%} of gensim's speed (target {LEAST_SPEED:.0%}); "
+            f"{(theirs + preparing) / ours:.0%} if the {preparing:.1f} s of making its file count",
             flush=True,
         )
 

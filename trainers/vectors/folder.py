@@ -74,6 +74,8 @@ class WordVectors:
             tensors |= {"subwords": self.subwords.table, "subword_buckets": self.subwords.buckets}
         with (folder / TENSORS).writing() as path:
             safetensors.numpy.save_file(tensors, path)
+            if folder.is_local:  # safetensors leaves it to its owner alone
+                path.chmod(path.parent.stat().st_mode & 0o666)
         (folder / WORDS).write_json({"words": self.words, "nouns": sorted(self.splitter.nouns)})
         ngrams = self.subwords and [self.subwords.fewest, self.subwords.most]
         describe(folder, "vectors", lowercase=self.splitter.lowercase, unknown=self.unknown, ngrams=ngrams, **details)

@@ -59,6 +59,7 @@ def test_neighbours_are_of_the_same_topic(corpus, tmp_path, kind):
     assert metrics["words"] == 81
     assert [word.text for word in model.vectors.splitter.words("도시가를")] == ["도시가", "를"]
     assert sorted(file.name for file in folder.iterdir()) == ["lmkiln.json", "vectors.safetensors", "words.json"]
+    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1
     assert not (tmp_path / "work").exists()
 
 
