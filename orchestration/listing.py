@@ -16,6 +16,11 @@ class File(NamedTuple):
     is_link: bool = False
 
 
+def _unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError | NotADirectoryError) and Path(error.filename).name != "lost+found":
+        raise error
+
+
 def files_in(folder: Location) -> dict[str, File]:
     """By relative name. A symbolic link is listed and not followed, and files may come and go meanwhile."""
     if not folder.is_local:
@@ -26,7 +31,7 @@ def files_in(folder: Location) -> dict[str, File]:
             found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
         return {each.path[len(path) + 1 :]: File(each.size, each.mtime_ns / 1e9) for each in found if each.is_file}
     files = {}
-    for parent, folders, names in os.walk(folder.url):
+    for parent, folders, names in os.walk(folder.url, onerror=_unless_gone):
         for path in (Path(parent, name) for name in (*folders, *names)):
             with suppress(FileNotFoundError):
                 status = path.lstat()

@@ -5,6 +5,7 @@ import os
 import time
 from datetime import UTC, datetime, timedelta
 from itertools import islice, pairwise
+from unittest.mock import create_autospec
 
 import pytest
 from hypothesis import given
@@ -17,9 +18,10 @@ from lmkiln.orchestration.cli.main import main
 from lmkiln.orchestration.schedule import Schedule
 from lmkiln.orchestration.scheduling import scheduler as scheduling
 from lmkiln.orchestration.scheduling import webhook
-from lmkiln.orchestration.scheduling.attempt import Outcome
+from lmkiln.orchestration.scheduling.attempt import Outcome, Request, _carry_out
 from lmkiln.orchestration.scheduling.scheduler import Scheduler
 from lmkiln.orchestration.store import Store, lease
+from lmkiln.orchestration.submission import ray_job
 from tests.orchestration.buckets import s3_endpoint, s3_store  # noqa: F401
 from tests.servers import closed_address, serving
 from tests.support import command, write_documents
@@ -336,3 +338,20 @@ def test_a_real_run_reports_its_bad_input(tmp_path):
     [slot] = json.loads(finished.stdout)["history"]
     assert finished.returncode == 2 and "Traceback" not in finished.stderr
     assert slot["retry_at"] and "matches no files" in slot["error"]
+
+
+@pytest.mark.parametrize(
+    ("replies", "error", "unfinished"),
+    [
+        ([False, True], "", []),
+        ([True, False], "the job new failed", []),
+        ([InputError("no answer")], "no answer", ["old"]),
+        ([True, KeyboardInterrupt()], "stopped", ["new"]),
+    ],
+)
+def test_an_attempt_says_which_job_may_still_be_running(tmp_path, monkeypatch, replies, error, unfinished):
+    submit = create_autospec(ray_job.submit_and_wait, side_effect=replies)
+    monkeypatch.setattr(ray_job, "submit_and_wait", submit)
+    outcome = _carry_out(Request("flow.yaml", [], str(tmp_path), f"{tmp_path}/lock", closed_address(), ["old", "new"]))
+    assert [call.args[-1] for call in submit.call_args_list] == ["old", "new"][: len(replies)]
+    assert error in outcome.error and bool(error) == bool(outcome.error) and outcome.jobs == unfinished
