@@ -63,7 +63,8 @@ def _contracted(scores: NDArray[np.float64]) -> _Node:
 def best_tree(scores: NDArray[np.floating]) -> Heads:
     """`scores[w, h]` is the worth of head h for word w + 1: [words, 1 + words]."""
     scores = np.nan_to_num(scores.astype(np.float32)).astype(np.float64)  # so that differences stay finite
-    if is_tree(heads := scores.argmax(1)):
+    heads: Heads = scores.argmax(1)
+    if is_tree(heads):
         return heads
     whole = _contracted(scores)
     pending = [(whole, whole.takers[0], 0)]

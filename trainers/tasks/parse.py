@@ -139,7 +139,8 @@ class Parse(Structured):
         return list(zip(heads.tolist(), relations.argmax(2).tolist(), strict=True))
 
     def answer(self, example: Example, windows: Sequence[tuple[Feature, Any]]) -> Answer:
-        heads, relations = (found[: len(example.words)] for found in (windows[0][1] if windows else ([], [])))
+        found: Sequence[list[int]] = windows[0][1] if windows else ([], [])
+        heads, relations = (numbers[: len(example.words)] for numbers in found)
         return {
             "words": words_of(example),
             "heads": heads,

@@ -17,4 +17,5 @@ class Structured(Task):
 
     def __init__(self, backbone: Backbone, vocabulary: Vocabulary, **shared: Any) -> None:
         super().__init__(backbone, vocabulary, 1, **shared)
-        self.pooler, self.scores = nn.Identity(), nn.Identity()
+        for name in ("pooler", "scores"):
+            self.add_module(name, nn.Identity())

@@ -21,8 +21,10 @@ def _tokenizer(model: models.BPE) -> Tokenizer:
 def learn_merges(texts: Sequence[str]) -> list[str]:
     """Each is two tokens with a space between them. They are all that a `TargetVocabulary` needs."""
     tokenizer = _tokenizer(models.BPE())
-    options = {"vocab_size": _MOST_TOKENS, "min_frequency": _FEWEST_USES, "show_progress": False}
-    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(initial_alphabet=_BYTES, **options))
+    trainer = trainers.BpeTrainer(
+        vocab_size=_MOST_TOKENS, min_frequency=_FEWEST_USES, show_progress=False, initial_alphabet=_BYTES
+    )
+    tokenizer.train_from_iterator(texts, trainer)
     return [" ".join(pair) for pair in json.loads(tokenizer.to_str())["model"]["merges"]]
 
 
@@ -30,7 +32,7 @@ class TargetVocabulary:
     def __init__(self, merges: Sequence[str]) -> None:
         tokens = dict.fromkeys([*_BYTES, *(merge.replace(" ", "") for merge in merges)])
         numbers = {token: number for number, token in enumerate(tokens, END + 1)}
-        self._tokenizer = _tokenizer(models.BPE(numbers, [tuple(merge.split(" ")) for merge in merges]))
+        self._tokenizer = _tokenizer(models.BPE(numbers, [merge.partition(" ")[::2] for merge in merges]))
         self.size = END + 1 + len(tokens)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:

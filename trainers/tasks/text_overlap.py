@@ -13,7 +13,8 @@ class TextOverlap:
     """sacreBLEU gives chrF's counts only through private methods; a test holds the result to its public ones."""
 
     def __init__(self, characters: bool) -> None:
-        from sacrebleu.metrics import BLEU, CHRF  # not needed to predict, nor for any other task
+        from sacrebleu.metrics.bleu import BLEU  # not needed to predict, nor for any other task
+        from sacrebleu.metrics.chrf import CHRF
 
         self._bleu, self._chrf = BLEU(tokenize="char" if characters else "13a", force=True), CHRF()
 

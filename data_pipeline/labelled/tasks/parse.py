@@ -52,8 +52,8 @@ def _tree(record: Record, count: int) -> tuple[tuple[int, str], ...]:
     heads = [numbers[head] for head in written]
     if (roots := heads.count(0)) != 1:
         raise InputError(f"{record.place}: {roots} words have the head 0; a tree has one root, so mend the heads")
-    if word := _word_in_a_cycle(heads):
-        raise InputError(f"{record.place}: the heads of word {word} lead back to it; a tree has no cycle, so mend them")
+    if looped := _word_in_a_cycle(heads):
+        raise InputError(f"{record.place}: the heads of word {looped} lead back to it; a tree has no cycle, so mend it")
     return tuple(zip(heads, relations, strict=True))
 
 
