@@ -48,6 +48,8 @@ class Architecture(Config):
     highest_zero: ClassVar[int] = 3
     """ZeRO-3 needs every rank to call each module equally often."""
     compiles: ClassVar[bool] = False
+    batch_growth: ClassVar[int] = 1
+    """How many times more tokens than a transformer it needs at once to keep a processor busy."""
     tuning: ClassVar[Tuning] = Tuning()
 
     vocab_size: PositiveInt
@@ -107,6 +109,10 @@ class Architecture(Config):
     def usual_batch_tokens(self) -> int:
         """Tokens in an update of pretraining."""
         return next((tokens for width, tokens in _BATCH_TOKENS_UP_TO_WIDTH.items() if self.width <= width), 2**20)
+
+    def with_length(self, length: int) -> Self:
+        """For pretraining on sequences of another length. Its `max_length` stays less where it cannot take them."""
+        return self
 
     @property
     def block_parameters(self) -> int:
@@ -253,6 +259,10 @@ class TransformerConfig(Architecture):
     def framing(self) -> Layout:
         # In pretraining a decoder sees each document after the end marker of the one before.
         return self.layout or Layout(before=("end",) if self.causal else ("start",), between=("end",), after=("end",))
+
+    def with_length(self, length: int) -> Self:
+        grows = self.positions == "rotary" and length > self.max_length
+        return self.model_copy(update={"max_length": length}) if grows else self
 
     def reach(self, layer: int) -> int | None:
         return self.local_reach if (layer + (not self.global_first)) % self.global_every else None

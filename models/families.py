@@ -7,6 +7,7 @@ from typing import Any
 
 from lmkiln.errors import InputError, suggest
 from lmkiln.models.architecture import SIZES, Architecture, TransformerConfig
+from lmkiln.models.recurrent.architectures import AwdLstmConfig, ElmoConfig, EnsembleConfig
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,11 @@ FAMILIES = {
     "modern-gpt": Family("causal-lm", {"causal": True, "norm": "rms", "qk_norm": True, "activation": "silu"}),
     # The architecture of `transformers`' ModernBERT.
     "modern-bert": Family("masked-lm", {"causal": False, "embedding_norm": True, "local_reach": 4}, mask_rate=0.4),
+    "awd-lstm": Family("recurrent-lm", {}, architecture=AwdLstmConfig),
+    "elmo": Family("bidirectional-lm", {}, architecture=ElmoConfig),
 }
-ARCHITECTURES = {family.architecture.kind: family.architecture for family in FAMILIES.values()}
+_FOR_TASKS_ONLY: list[type[Architecture]] = [EnsembleConfig]
+ARCHITECTURES = {kind.kind: kind for kind in [family.architecture for family in FAMILIES.values()] + _FOR_TASKS_ONLY}
 """By their names in stored models."""
 
 

@@ -1,5 +1,6 @@
 """The output layer of a language model. Its loss never holds the logits of a whole batch."""
 
+import math
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ def _chunk_rows(weight: Tensor) -> int:
     return max(256, _CHUNK_LOGITS[weight.device.type] // len(weight))
 
 
-def _compute_dtype(states: Tensor) -> torch.dtype:
+def compute_dtype(states: Tensor) -> torch.dtype:
     device = states.device.type
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
 
@@ -24,7 +25,7 @@ class _SummedCrossEntropy(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, states: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
-        dtype = _compute_dtype(states)
+        dtype = compute_dtype(states)
         low_states, low_weight = states.to(dtype), weight.to(dtype)
         low_bias = None if bias is None else bias.to(dtype)
         states_grad, weight_grad = torch.empty_like(low_states), torch.zeros_like(weight)
@@ -68,3 +69,24 @@ class VocabularyHead(nn.Module):
         size = _chunk_rows(self.weight)
         chunks = zip(states.split(size), targets.split(size), strict=True)
         return torch.stack([F.cross_entropy(self.forward(rows), ids, reduction="sum") for rows, ids in chunks]).sum()
+
+
+class SampledHead(VocabularyHead):
+    """In training, the softmax is over the batch's own targets and a sample of the other tokens, weighted up."""
+
+    def __init__(self, size: int, width: int, negatives: int) -> None:
+        super().__init__(nn.Embedding(size, width, _weight=torch.zeros(size, width)), tied=True, bias=True)
+        self.negatives = negatives
+
+    def forward(self, states: Tensor, targets: Tensor | None = None) -> Tensor:
+        if targets is None or not self.training or self.negatives >= len(self.weight):
+            return super().forward(states, targets)
+        assert self.bias is not None
+        own, numbers = targets.unique(return_inverse=True)
+        others = torch.randperm(len(self.weight), device=own.device)
+        others = others[~torch.isin(others, own)]
+        chosen = torch.cat([own, others[: self.negatives]])
+        bias = self.bias.index_select(0, chosen)
+        bias[len(own) :] += math.log(max(1, len(others) / self.negatives))
+        loss: Tensor = _SummedCrossEntropy.apply(states, self.weight.index_select(0, chosen), bias, numbers)  # type: ignore[no-untyped-call]
+        return loss

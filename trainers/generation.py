@@ -1,6 +1,6 @@
-"""Sampling text from a causal language model, with cached keys and values."""
+"""Sampling text from a causal language model, with cached keys and values or a recurrent state."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 
 import torch
 from pydantic import Field
@@ -9,7 +9,8 @@ from torch import Tensor
 from lmkiln.config import Config, Seed
 from lmkiln.errors import InputError
 from lmkiln.models.attention import KeyValues
-from lmkiln.models.backbone import Tokens
+from lmkiln.models.backbone import Backbone, Tokens
+from lmkiln.models.recurrent.awd_lstm import AwdLstm
 from lmkiln.trainers.language_models import CausalLM
 
 
@@ -32,32 +33,50 @@ def _choose(logits: Tensor, sampling: Sampling, draw: float) -> Tensor:
     return ids.gather(1, torch.searchsorted(running, draw * running[:, -1:]))[:, 0]
 
 
+def _attending(backbone: Backbone, prompts: Sequence[list[int]], most: int) -> Generator[Tensor, Tensor, None]:
+    """Yields each row's last state, and is sent its next token."""
+    longest = max(map(len, prompts))
+    rows = [[-1] * (longest - len(prompt)) + prompt for prompt in prompts]
+    ids = torch.tensor(rows, device=backbone.embedding.weight.device)
+    sequences = torch.where(ids < 0, -1, 0)
+    ids, positions = ids.clamp_min(0), ((ids >= 0).cumsum(1) - 1).clamp_min(0)
+    caches = [KeyValues(longest + most) for _ in range(backbone.config.layers)]
+    while True:
+        ids = (yield backbone(Tokens(ids, positions, sequences), caches)[:, -1])[:, None]
+        positions = (positions[:, -1:] + 1).clamp_max(backbone.max_length - 1)  # finished rows idle on
+        sequences = torch.cat([sequences, sequences[:, -1:]], 1)
+
+
+def _recurring(backbone: AwdLstm, prompts: Sequence[list[int]]) -> Generator[Tensor, Tensor, None]:
+    read = [backbone.read(Tokens(torch.tensor([ids], device=backbone.embedding.weight.device))) for ids in prompts]
+    states, carried = torch.cat([found[:, -1:] for [found], _ in read]), torch.cat([end for _, end in read])
+    while True:
+        [states], carried = backbone.read(Tokens((yield states[:, -1])[:, None]), carried)
+
+
 def generate(model: CausalLM, prompts: Sequence[list[int]], sampling: Sampling) -> list[list[int]]:
     """The tokens that follow each prompt, up to the end marker or the model's length."""
-    special, limit, device = model.vocabulary.special, model.backbone.max_length, model.head.weight.device
-    opening = [special[role] for role in model.backbone.layout.before]
+    special, backbone, limit = model.vocabulary.special, model.backbone, model.backbone.max_length
+    opening = [special[role] for role in backbone.layout.before]
     prompts = [opening + prompt or [special["end"]] for prompt in prompts]
     longest = max(map(len, prompts))
     if longest > limit:
         raise InputError(f"a prompt has {longest} tokens and the model takes {limit}; shorten it")
-    rows = [[-1] * (longest - len(prompt)) + prompt for prompt in prompts]
     most = [min(sampling.max_tokens, limit + 1 - len(prompt)) for prompt in prompts]
-    ids = torch.tensor(rows, device=device)
-    sequences = torch.where(ids < 0, -1, 0)
-    ids, positions = ids.clamp_min(0), ((ids >= 0).cumsum(1) - 1).clamp_min(0)
-    caches = [KeyValues(longest + max(most)) for _ in model.backbone.blocks]
+    reader = (
+        _recurring(backbone, prompts) if isinstance(backbone, AwdLstm) else _attending(backbone, prompts, max(most))
+    )
     generator = torch.Generator().manual_seed(sampling.seed)
     written: list[list[int]] = [[] for _ in prompts]
     unfinished = set(range(len(prompts)))
+    chosen = None
     while unfinished:
-        logits = model.head(model.backbone(Tokens(ids, positions, sequences), caches)[:, -1])
-        logits = logits[:, : model.vocabulary.size]  # some imported tables have spare rows
+        states = next(reader) if chosen is None else reader.send(chosen)
+        logits = model.head(states)[:, : model.vocabulary.size]  # some imported tables have spare rows
         chosen = _choose(logits, sampling, torch.rand((), generator=generator).item())
         for row, token in enumerate(chosen.tolist()):
             if row in unfinished and token != special["end"]:
                 written[row].append(token)
             if token == special["end"] or len(written[row]) >= most[row]:
                 unfinished.discard(row)
-        ids, positions = chosen[:, None], (positions[:, -1:] + 1).clamp_max(limit - 1)  # finished rows idle on
-        sequences = torch.cat([sequences, sequences[:, -1:]], 1)
     return written

@@ -109,9 +109,9 @@ class Model:
     def _by_size(self, sizes: Sequence[int]) -> Iterator[list[int]]:
         """Batches of inputs that are alike in length, since attention costs the square of a row's width."""
         batch: list[int] = []
-        tokens = 0
+        tokens, most = 0, _BATCH_TOKENS[self.device.type] * self.blueprint.architecture.batch_growth
         for number in sorted(range(len(sizes)), key=sizes.__getitem__):
-            if batch and tokens + sizes[number] > _BATCH_TOKENS[self.device.type]:
+            if batch and tokens + sizes[number] > most:
                 yield batch
                 batch, tokens = [], 0
             batch.append(number)
@@ -181,6 +181,8 @@ class Model:
             raise InputError(
                 f"{self.folder} is a {self.module.name} model; generate needs a causal one, such as modern-gpt"
             )
+        if not self.module.backbone.causal:
+            raise InputError(f"{self.folder} reads backward; generate needs a model that reads only forward")
         vocabulary, options = self.module.vocabulary, Sampling.parse(sampling)
         texts = []
         for batch in _batches(_checked(prompts)):

@@ -22,6 +22,8 @@ from lmkiln.trainers.objective import Batch, Objective
 class LanguageModel(Objective):
     added_tokens = 0
     """Places in a sequence that special tokens take."""
+    scored_windows = 1
+    """Sequences of training that validation joins into one, for a model that carries its state through them."""
 
     def __init__(self, backbone: Backbone, vocabulary: Vocabulary) -> None:
         super().__init__(backbone, vocabulary)
@@ -54,9 +56,12 @@ def batch_of(inputs: NDArray[np.int64], targets: NDArray[np.int64], predicted: N
 class CausalLM(LanguageModel):
     name = "causal-lm"
 
+    def batch(self, windows: NDArray[np.int64], counted: NDArray[np.bool_]) -> Batch:
+        """From windows as a sampler reads them."""
+        return batch_of(windows[:, :-1], windows[:, 1:], counted)
+
     def collate(self, windows: Windows, samples: Sequence[int], seed: int, mask_rate: float) -> Batch:
-        tokens, counted = windows.read(samples)
-        return batch_of(tokens[:, :-1], tokens[:, 1:], counted)
+        return self.batch(*windows.read(samples))
 
 
 class MaskedLM(LanguageModel):

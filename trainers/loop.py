@@ -63,6 +63,7 @@ class Run:
     def _restore(self, checkpoint: Location) -> Position:
         position, weights, moments, counters = read_checkpoint(checkpoint)
         self.stepper.engine.restore(self.job.from_stored(weights), moments, counters)
+        self.stepper.carried.restore(moments, position.cursor)
         return position
 
     @property
@@ -172,7 +173,8 @@ class Run:
     def _save(self, checkpoints: Checkpoints | None) -> None:
         """All ranks give their pieces, and the one that has `checkpoints` writes."""
         start = time.perf_counter()
-        weights, state = self.stepper.engine.weights(), self.stepper.engine.state()
+        weights, (moments, counters) = self.stepper.engine.weights(), self.stepper.engine.state()
+        state = moments | self.stepper.carried.whole(), counters
         if checkpoints:
             self.reporter.flush()  # a resume never replays these steps, so their events must be stored first
             checkpoints.save(self.job.blueprint, self.position, self.job.to_stored(weights), state)

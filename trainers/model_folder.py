@@ -22,12 +22,14 @@ from lmkiln.storage import Location
 from lmkiln.trainers.foreign import ForeignModel
 from lmkiln.trainers.language_models import CausalLM, MaskedLM
 from lmkiln.trainers.objective import Headless, Objective
+from lmkiln.trainers.recurrent_models import BidirectionalLM, RecurrentLM
 from lmkiln.trainers.tasks.registry import TASKS
 
 WEIGHTS = "model.safetensors"
 EMBEDDING = "backbone.embedding.weight"
 _ONE_ROW_PER_TOKEN = (EMBEDDING, "head.weight", "head.bias")
-OBJECTIVES: dict[str, type[Objective]] = {**{kind.name: kind for kind in (CausalLM, MaskedLM, Headless)}, **TASKS}
+_UNSUPERVISED = (CausalLM, MaskedLM, RecurrentLM, BidirectionalLM, Headless)
+OBJECTIVES: dict[str, type[Objective]] = {**{kind.name: kind for kind in _UNSUPERVISED}, **TASKS}
 
 
 def write_tensors(tensors: Mapping[str, Tensor], file: Location) -> None:

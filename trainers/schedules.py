@@ -14,3 +14,17 @@ class Trapezoid:
     def __call__(self, step: int, group: str) -> float:
         """The share of its peak rate that a group has in a step, counted from 0."""
         return min(1.0, (step + 1) / max(1, self.warmup), (self.steps - step) / max(1, self.decay))
+
+
+@dataclass(frozen=True)
+class SlantedTriangle:
+    """ULMFiT's: a short rise to the peak and a long fall, from and to 1 / `ratio` of it."""
+
+    steps: int
+    cut_fraction: float = 0.1
+    ratio: float = 32
+
+    def __call__(self, step: int, group: str) -> float:
+        cut = int(self.steps * self.cut_fraction)
+        height = step / cut if step < cut else 1 - (step - cut) / max(1, self.steps - cut)
+        return (1 + height * (self.ratio - 1)) / self.ratio

@@ -12,6 +12,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lmkiln.step import Metrics
+from lmkiln.trainers.carried import CarriedState
 from lmkiln.trainers.distributed import from_all, micro_batches, total
 from lmkiln.trainers.engine import Engine
 from lmkiln.trainers.job import Job
@@ -34,6 +35,7 @@ class Stepper:
         self.data_wait = 0.0
         """The seconds that the last update waited for its batch."""
         device = job.settings.device
+        self.carried = CarriedState(device)
         # One thread reads all the data, pins it and sends it to the device, a step ahead.
         self._loader = ThreadPoolExecutor(1)
         if device.type == "cuda":
@@ -48,8 +50,11 @@ class Stepper:
     def _load(self, cursor: int) -> Future[list[_Piece]]:
         return self._loader.submit(lambda: self._share(self.job.data.samples(cursor), self.job.data.collate))
 
-    def _losses(self, pieces: Sequence[_Piece], step: int) -> tuple[Iterator[Tensor], int]:
-        """Each micro-batch's part of the global loss, computed when it is asked for, and the global tokens."""
+    def _losses(self, pieces: Sequence[_Piece], step: int, cursor: int | None = None) -> tuple[Iterator[Tensor], int]:
+        """Each micro-batch's part of the global loss, computed when it is asked for, and the global tokens.
+
+        Only with a `cursor` does a recurrent model go on from its state, and leave a new one.
+        """
         job, device, terms = self.job, self.job.settings.device, self.job.model.term_weights
         batches = [piece.batch for piece in pieces if piece.counts]
         counts = [sum(batch.counts[term] for batch in batches) for term in terms]
@@ -59,7 +64,11 @@ class Stepper:
 
         def part(number: int, piece: _Piece) -> Tensor:
             generator.manual_seed(hash((job.seed, step, dist.get_rank(), number)))
-            sums = self.engine(piece.batch)
+            if cursor is None:
+                sums = self.engine(piece.batch)
+            else:
+                sums = self.engine(self.carried.added_to(piece.batch, cursor))
+                self.carried.keep(piece.batch, sums, piece.counts)
             return torch.stack([sums[term] * (share * piece.counts) for term, share in shares.items()]).sum()
 
         return (part(number, piece) for number, piece in enumerate(pieces)), int(tokens)
@@ -74,11 +83,13 @@ class Stepper:
         for group, rate in zip(self.groups, rates, strict=True):
             for parameter in group.parameters if any(rates) else ():
                 parameter.requires_grad_(rate > 0)  # the backward pass stops above the frozen layers
-        parts, tokens = self._losses(pieces, step)
+        parts, tokens = self._losses(pieces, step, cursor)
         loss = torch.zeros((), device=self.job.settings.device)
         for part in parts:
             self.engine.backward(part)
             loss += part.detach()
+        if self.carried.found:
+            self.carried.advance(cursor + 1, len(self.job.data.samples(cursor)))
         # The copy is complete once the engine has waited for the norm, so reading the loss costs no second wait.
         loss = loss.to("cpu", non_blocking=True)
         return loss, self.engine.step(rates), tokens

@@ -56,7 +56,7 @@ def test_a_name_that_is_nearly_a_family_gets_advice(name, advice):
         architecture_of(name, 9, None, {})
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if FAMILIES[name].architecture.kind == "transformer"])
 def test_recomputing_activations_changes_no_gradient_even_with_dropout(family):
     model, gradients = small(family, dropout=0.2), []
     for _ in range(2):

@@ -37,9 +37,22 @@ def newton_schulz_in_fp32(gradient, coefficients, steps, eps):
     return x.T if gradient.size(0) > gradient.size(1) else x
 
 
+def plain_loss(model, batch):
+    states = model.backbone(batch.tokens).flatten(0, 1)
+    logits = model.head(model.transform(states))
+    loss = F.cross_entropy(logits[batch.extras.get("places", slice(None))], batch.extras["targets"])
+    if "starts" in batch.extras:
+        logits = model.next_sentence(model.pooler(states[batch.extras["starts"]]))
+        loss = loss + F.cross_entropy(logits, batch.extras["replaced"])
+    return loss
+
+
 def plain_torch_updates(shards, family, steps=3, **options):
+    return stock_updates(small_job(shards, family, **{**NO_DROPOUT, **options}), plain_loss, steps)
+
+
+def stock_updates(job, loss_of, steps=3):
     """torch's own optimizers, clipping and cross-entropy, on the whole batch at once."""
-    job = small_job(shards, family, **{**NO_DROPOUT, **options})
     model = job.model
     roughen(model)
     start = {name: parameter.detach().clone() for name, parameter in model.named_parameters()}
@@ -54,13 +67,7 @@ def plain_torch_updates(shards, family, steps=3, **options):
     }
     losses, norms = [], []
     for step in range(steps):
-        batch = job.data.collate(job.data.samples(step))
-        states = model.backbone(batch.tokens).flatten(0, 1)
-        logits = model.head(model.transform(states))
-        loss = F.cross_entropy(logits[batch.extras.get("places", slice(None))], batch.extras["targets"])
-        if "starts" in batch.extras:
-            logits = model.next_sentence(model.pooler(states[batch.extras["starts"]]))
-            loss = loss + F.cross_entropy(logits, batch.extras["replaced"])
+        loss = loss_of(model, job.data.collate(job.data.samples(step)))
         loss.backward()
         losses.append(loss.item())
         norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())

@@ -43,7 +43,7 @@ def _windows(pieces: Iterable[Ids], stride: int, opening: int) -> Iterator[Ids]:
 
 def _batches(model: LanguageModel, windows: Ids) -> Iterator[Batch]:
     if isinstance(model, CausalLM):
-        yield batch_of(windows[:, :-1], windows[:, 1:], np.ones_like(windows[:, 1:], bool))
+        yield model.batch(windows, np.ones_like(windows[:, 1:], bool))
         return
     special = model.vocabulary.special
     tokens = np.pad(windows, [(0, 0), (0, 1)], constant_values=special["end"])

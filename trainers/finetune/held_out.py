@@ -18,8 +18,17 @@ _HELD_OUT, _TRAINED = "held-out.json", "trained-hashes.bin"
 _FORMAT = 1
 
 
-def write_held_out(folder: Location, train: Sequence[Example], valid: Sequence[Example]) -> None:
-    hashes = np.unique(np.array([text_hash(example.texts) for example in train], "<u8"))
+def _trained_hashes(folder: Location) -> set[int]:
+    file = folder / EVALUATION / _TRAINED
+    return set(np.frombuffer(file.read_bytes(), "<u8").tolist()) if file.exists() else set()
+
+
+def write_held_out(
+    folder: Location, train: Sequence[Example], valid: Sequence[Example], member: Location | None = None
+) -> None:
+    """An ensemble has also seen what its other `member` was trained on."""
+    seen = {text_hash(example.texts) for example in train} | (_trained_hashes(member) if member else set())
+    hashes = np.array(sorted(seen), "<u8")
     (folder / EVALUATION / _TRAINED).write_bytes(hashes.tobytes())
     lines = ",\n".join(json.dumps(asdict(example), ensure_ascii=False) for example in valid)
     content = f'{{"format": {_FORMAT}, "examples": [\n{lines}\n]}}\n'
@@ -42,6 +51,5 @@ def read_held_out(folder: Location) -> list[Example]:
 
 def trained_on(folder: Location, examples: Sequence[Example]) -> list[bool]:
     """Whether the model's own fine-tuning saw each example's texts, as far as it has kept a record."""
-    file = folder / EVALUATION / _TRAINED
-    seen = set(np.frombuffer(file.read_bytes(), "<u8").tolist()) if file.exists() else set()
+    seen = _trained_hashes(folder)
     return [text_hash(example.texts) in seen for example in examples]

@@ -15,7 +15,9 @@ from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.errors import InputError
 from lmkiln.step import Metrics
 from lmkiln.storage import Location
+from lmkiln.trainers.checkpoints import saving
 from lmkiln.trainers.distributed import join_group
+from lmkiln.trainers.finetune.ensemble import check_ensemble, ensemble_of
 from lmkiln.trainers.finetune.examples import Examples, load_examples
 from lmkiln.trainers.finetune.held_out import EVALUATION, write_held_out
 from lmkiln.trainers.finetune.rates import optimization
@@ -104,22 +106,43 @@ def finetuning_job(options: Finetune, examples: Examples, device: torch.device) 
     return replace(job, to_stored=rows.to_stored, from_stored=rows.from_stored) if rows else job
 
 
+def _publish_ensemble(
+    own: Location, other: Location, output: Location, valid: Sequence[Example], metrics: Metrics, device: str
+) -> tuple[Metrics, list[Answer]]:
+    blueprint, weights = ensemble_of(own, other)
+    blueprint.save(own / "joined", weights)
+    model = Model(own / "joined", device)
+    task, answers = model.task, model.answers(valid)
+    alone = {f"single_{task.metric}": metrics[task.metric]}
+    metrics = {**metrics, **task.score(valid, answers), **alone, "parameters": sum(map(torch.numel, weights.values()))}
+    with saving(output):
+        blueprint.save(output, weights, metrics=metrics)
+    own.delete()
+    return metrics, answers
+
+
 def finetune(options: Finetune, workplace: Workplace, gpu: bool) -> Metrics:
     examples = load_examples(options)
+    other, own = None, workplace.output
+    if options.ensemble_with:
+        other, own = Location(options.ensemble_with), workplace.work / "member"
+        check_ensemble(options, examples, other)
     job = finetuning_job(options, examples, join_group(gpu))
     train, scorer = job.data, job.validation.score
     assert isinstance(train, ExampleData) and isinstance(scorer, _Scorer)
-    run, task = Run(job, workplace), train.task
+    run, task = Run(job, replace(workplace, output=own)), train.task
     run.reporter.settings({"learning_rate": job.groups[0].learning_rate, "seq_len": task.frame.length})
     cut = len(truncated(train.features)) + len(truncated(scorer.valid.features))
     for note in examples.notes + [f"{cut} examples are cut to fit in {task.frame.length} tokens"] * bool(cut):
         run.reporter.note(note)
     metrics = run.complete()
     if run.leader:
-        answers = scorer.answers
-        if scorer.best != metrics[task.metric]:  # the best model is from before a resume
-            answers = Model(workplace.output, str(job.settings.device)).answers(examples.valid)
-        write_held_out(workplace.output, examples.train, examples.valid)
+        answers, device = scorer.answers, str(job.settings.device)
+        if other:
+            metrics, answers = _publish_ensemble(own, other, workplace.output, examples.valid, metrics, device)
+        elif scorer.best != metrics[task.metric]:  # the best model is from before a resume
+            answers = Model(own, device).answers(examples.valid)
+        write_held_out(workplace.output, examples.train, examples.valid, other)
         write_report(task, examples.valid, answers, workplace.output / EVALUATION / REPORT, run.reporter)
     examples_per_token = len(examples.train) / sum(feature.size for feature in train.features)
     return {

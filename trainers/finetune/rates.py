@@ -10,7 +10,7 @@ from lmkiln.models.families import uses_adamw
 from lmkiln.trainers.finetune.step import Finetune
 from lmkiln.trainers.optimizer import Group
 from lmkiln.trainers.pretrain.published import adamw_groups
-from lmkiln.trainers.schedules import Trapezoid
+from lmkiln.trainers.schedules import SlantedTriangle, Trapezoid
 from lmkiln.trainers.tasks.task import Task
 
 _WEIGHT_DECAY = 0.01
@@ -30,20 +30,26 @@ def optimization(
     options: Finetune, task: Task, family: str, steps: int, steps_per_epoch: int
 ) -> tuple[list[Group], Callable[[int, str], float]]:
     """Groups from the head down, and their schedule. A frozen layer has a rate of 0."""
-    usual = _HEAD_ALONE_RATE if options.freeze_backbone else _default_rate(family, task.backbone.width)
-    rate = options.learning_rate or usual
+    tuning = task.backbone.config.tuning
+    if options.transfer_layers is not None:  # layers that start at random have nothing to forget
+        tuning = replace(tuning, layer_decay=1, gradual=False)
+    usual = tuning.learning_rate or _default_rate(family, task.backbone.width)
+    rate = options.learning_rate or (_HEAD_ALONE_RATE if options.freeze_backbone else usual)
     layers = [nn.ModuleList(modules) for modules in reversed(task.backbone.layer_groups())]
     if "lm" in task.term_weights:
         layers[-1].append(task.head)
+    decay, unfreeze_every = options.layer_decay or tuning.layer_decay, options.unfreeze_every
+    if unfreeze_every is None:  # an epoch for each layer, or less where the whole model would have too little time
+        unfreeze_every = tuning.gradual * min(1, options.epochs / (2 * len(layers)))
     groups: list[Group] = []
     first_steps = dict.fromkeys(_LEAST_RATES, 0.0)
     for depth, layer in enumerate([nn.ModuleList([task.pooler, task.scores]), *layers]):
-        for group in adamw_groups(layer, rate * options.layer_decay**depth, _WEIGHT_DECAY):
+        for group in adamw_groups(layer, rate * decay**depth, _WEIGHT_DECAY):
             groups.append(replace(group, name=f"{group.name}-{depth}"))
-            thawing = round(depth * (options.unfreeze_every or 0) * steps_per_epoch)
+            thawing = round(depth * unfreeze_every * steps_per_epoch)
             first_steps[groups[-1].name] = math.inf if depth and options.freeze_backbone else thawing
     for name, least in _LEAST_RATES.items():
         if module := getattr(task, name, None):
             groups.append(Group(name, list(module.parameters()), max(rate, least)))
-    triangle = Trapezoid(steps, warmup=steps // 10, decay=steps - steps // 10)
+    triangle = SlantedTriangle(steps) if tuning.slanted else Trapezoid(steps, steps // 10, steps - steps // 10)
     return groups, lambda step, group: triangle(step, group) * (step >= first_steps[group])

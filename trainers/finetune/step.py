@@ -15,6 +15,7 @@ _TASKS_WITH = {
     "crf": ("tag",),
     "both_orders": ("classify", "regress"),
     "label_separator": ("classify",),
+    "ensemble_with": ("classify",),
     "attention": ("seq2seq",),
     "beams": ("seq2seq",),
 }
@@ -45,10 +46,11 @@ class Finetune(TrainingStep, Reading):
     """Examples, or windows of long ones, in an update over all workers."""
     learning_rate: PositiveFloat | None = None
     """The peak rate of the head. By default from the model's family and width."""
-    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1
-    """Each layer learns at this share of the rate of the one above it."""
-    unfreeze_every: PositiveFloat | None = None
-    """Train the head alone at first, and one more layer, from the top down, after each this many epochs."""
+    layer_decay: Annotated[float | None, Field(gt=0, le=1)] = None
+    """Each layer learns at this share of the rate of the one above it. By default 1, and 1/2.6 for awd-lstm."""
+    unfreeze_every: NonNegativeFloat | None = None
+    """Train the head alone at first, and one more layer, from the top down, after each this many epochs.
+    0 trains all from the start, which is the default except for awd-lstm."""
     freeze_backbone: bool = False
     """Train only the head."""
     transfer_layers: NonNegativeInt | None = None
@@ -67,6 +69,8 @@ class Finetune(TrainingStep, Reading):
     """Read each pair in both orders and add the results. By default for `regress` on a causal model."""
     lm_weight: NonNegativeFloat | None = None
     """The weight of a causal model's language-model loss beside the task's. By default 0.5 for GPT-1, and else 0."""
+    ensemble_with: Annotated[str | None, Input(("model",))] = None
+    """An awd-lstm classifier for the same labels, such as a backward one. The result averages the two models."""
 
     @model_validator(mode="after")
     def _options_suit_the_task(self) -> Self:
@@ -89,7 +93,11 @@ class Finetune(TrainingStep, Reading):
         if "train" not in pending:
             from lmkiln.trainers.finetune.examples import load_examples
 
-            load_examples(self.model_copy(update={"valid": []}) if "valid" in pending else self)
+            examples = load_examples(self.model_copy(update={"valid": []}) if "valid" in pending else self)
+            if self.ensemble_with and not pending:
+                from lmkiln.trainers.finetune.ensemble import check_ensemble
+
+                check_ensemble(self, examples, Location(self.ensemble_with))
 
     def estimate(self, facts: Mapping[str, float], placement: Placement) -> Estimate:
         from lmkiln.trainers.estimates import estimate_training

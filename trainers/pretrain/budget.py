@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lmkiln.errors import InputError
-from lmkiln.models.architecture import TransformerConfig
+from lmkiln.models.architecture import Architecture
 
 if TYPE_CHECKING:
     from lmkiln.trainers.pretrain.step import Pretrain
 
 _TOKENS_PER_PARAMETER = 20
 _MOST_PASSES = 4  # unless the user sets the length; past this a decoder mostly memorises
-_BATCH_TOKENS_UP_TO_WIDTH = {128: 2**11, 256: 2**12, 512: 2**15, 768: 2**18, 1024: 2**19}
 
 
 @dataclass(frozen=True)
@@ -27,12 +26,11 @@ class Budget:
         return self.length * self.batch_size
 
     @classmethod
-    def of(cls, options: "Pretrain", architecture: TransformerConfig, train_tokens: int = 1) -> "Budget":
-        length = options.seq_len or architecture.max_length
+    def of(cls, options: "Pretrain", architecture: Architecture, train_tokens: int = 1) -> "Budget":
+        length = options.seq_len or architecture.usual_length
         if length > architecture.max_length:
             raise InputError(f"seq_len {length} is more than the architecture's max_length, {architecture.max_length}")
-        fitting = (tokens for width, tokens in _BATCH_TOKENS_UP_TO_WIDTH.items() if architecture.width <= width)
-        batch_size = options.batch_size or max(1, next(fitting, 2**20) // length)
+        batch_size = options.batch_size or max(1, architecture.usual_batch_tokens // length)
         tokens = options.tokens or min(_TOKENS_PER_PARAMETER * architecture.parameters, _MOST_PASSES * train_tokens)
-        flops = architecture.flops_per_token(length, 1 if architecture.causal else options.mask_rate)
+        flops = architecture.flops_per_token(length, options.mask_rate if architecture.masked else 1)
         return cls(length, batch_size, options.steps or -(-tokens // (batch_size * length)), flops)

@@ -19,14 +19,12 @@ _ONE_ROW_PER_TOKEN = ("backbone.embedding.weight", "head.weight", "head.bias")
 def starting_point(folder: Location, length: int | None) -> Blueprint:
     """The stored model as a language model that takes `length` tokens."""
     start = Blueprint.read(folder)
-    architecture = start.architecture
     if start.objective in TASKS:
         raise InputError(f"{folder} is fine-tuned; continue from the language model that it was made from")
+    architecture = start.architecture.with_length(length) if length else start.architecture
     if length and length > architecture.max_length:
-        if architecture.positions == "learned":
-            raise InputError(f"seq_len {length} is more than the {architecture.max_length} positions of {folder}")
-        architecture = architecture.model_copy(update={"max_length": length})
-    return replace(start, architecture=architecture, objective="causal-lm" if architecture.causal else "masked-lm")
+        raise InputError(f"seq_len {length} is more than the {architecture.max_length} positions of {folder}")
+    return replace(start, architecture=architecture, objective=architecture.objective)
 
 
 def with_vocabulary(start: Blueprint, vocabulary: Vocabulary) -> Blueprint:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from lmkiln.models.architecture import TransformerConfig
+from lmkiln.models.architecture import Architecture, TransformerConfig
 from lmkiln.models.families import uses_adamw
 from lmkiln.step import Estimate, Metrics, Placement
 from lmkiln.trainers.estimates import (
@@ -44,7 +44,7 @@ class PretrainingCost:
     options: "Pretrain"
     placement: Placement
     family: str
-    architecture: TransformerConfig
+    architecture: Architecture
     budget: Budget
     facts: Mapping[str, float]
     """The known or expected metrics of the shards."""
@@ -56,7 +56,7 @@ class PretrainingCost:
 
     def _costs(self) -> Estimate:
         options, parameters = self.options, self.architecture.parameters
-        if can_probe(self.placement):
+        if isinstance(self.architecture, TransformerConfig) and can_probe(self.placement):
             seconds, memory, steps = self._seconds(), self._memory(), self._steps
         else:
             seconds, memory = estimate_training(options, self.placement, parameters, self._flops)
@@ -119,6 +119,7 @@ class PretrainingCost:
 
     @cached_property
     def _speeds(self) -> Speeds:
+        assert isinstance(self.architecture, TransformerConfig), "others are judged by their arithmetic"
         shape = self._rows, self.budget.length, self._predicted_share
         return Probe(self.architecture, *shape, self._settings.device, self._settings.precision).speeds()
 

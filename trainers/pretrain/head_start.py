@@ -14,6 +14,7 @@ from torch import Tensor
 
 from lmkiln.data_pipeline.shards.reader import TokenStream
 from lmkiln.data_pipeline.shards.sampling import ShuffledWindows
+from lmkiln.models.architecture import TransformerConfig
 from lmkiln.trainers.hardware import Settings
 from lmkiln.trainers.language_models import LanguageModel
 from lmkiln.trainers.pretrain.induction import sketch_width, wire_induction
@@ -24,6 +25,7 @@ _SMOOTHING = 300  # sightings' worth of the unigram distribution among each toke
 _DISCOUNT = 0.7  # taken from each count and spread over all tokens, as in Kneser-Ney smoothing
 _FIT_STEPS = 60
 _FIT_ROWS = 512
+_LSTM_NORM = 3.0  # an LSTM's outputs are small, and no norm follows them
 
 Chances = NDArray[np.float32]
 
@@ -107,17 +109,34 @@ def _fit(embedding: Tensor, output: Tensor, following: sparse.csr_array, dtype: 
         schedule.step()
 
 
-def give_head_start(model: LanguageModel, stream: TokenStream, seed: int, settings: Settings) -> None:
-    embedding, output = model.backbone.embedding.weight, model.head.weight
-    sketch, generator = sketch_width(model.backbone.config), torch.Generator().manual_seed(seed)
-    vocab_size, width = len(embedding), model.backbone.width - sketch
+def _counted(
+    stream: TokenStream, vocab_size: int, width: int, seed: int, generator: torch.Generator
+) -> tuple[Tensor, sparse.csr_array, Chances]:
+    """Each token's unit vector, the tokens that follow it, and its chance."""
     sampler = ShuffledWindows(stream, _WINDOW, seed)
     windows = sampler.read(range(min(sampler.per_epoch, _COUNTED_TOKENS // _WINDOW)))[0]
     following, beyond = (count_pairs(windows, vocab_size, distance) for distance in (1, 2))
     seen = np.bincount(windows.ravel(), minlength=vocab_size) + 1
     chances = (seen / seen.sum()).astype(np.float32)
     noise = torch.randn(vocab_size, width, generator=generator)
-    vectors = _embed(following, beyond, chances, noise)
+    return _embed(following, beyond, chances, noise), following, chances
+
+
+def give_lstm_head_start(model: LanguageModel, stream: TokenStream, seed: int) -> None:
+    """For the output layer, which an AWD-LSTM also reads its input from."""
+    weight, bias = model.head.weight, model.head.bias
+    assert bias is not None
+    vectors, _, chances = _counted(stream, len(weight), weight.size(1), seed, torch.Generator().manual_seed(seed))
+    weight.detach().copy_(_LSTM_NORM * (vectors - vectors.mean(0)))
+    bias.detach().copy_(torch.from_numpy(chances).log())
+
+
+def give_head_start(model: LanguageModel, stream: TokenStream, seed: int, settings: Settings) -> None:
+    assert isinstance(model.backbone.config, TransformerConfig)
+    embedding, output = model.backbone.embedding.weight, model.head.weight
+    sketch, generator = sketch_width(model.backbone.config), torch.Generator().manual_seed(seed)
+    vocab_size, width = len(embedding), model.backbone.width - sketch
+    vectors, following, chances = _counted(stream, vocab_size, width, seed, generator)
     if model.head.bias is None:
         tables = [
             table.to(settings.device).requires_grad_() for table in (vectors, _regress(vectors, following, chances))

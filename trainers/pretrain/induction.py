@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lmkiln.models.architecture import TransformerConfig
-from lmkiln.models.transformer import Block
+from lmkiln.models.transformer import Block, Transformer
 from lmkiln.trainers.language_models import LanguageModel
 
 _SKETCH_SIZE = 0.6  # of what the first layer writes, against a token's embedding
@@ -34,6 +34,7 @@ def _inverse_root(covariance: Tensor, floor: float) -> Tensor:
 
 @torch.no_grad()
 def wire_induction(model: LanguageModel, chances: Tensor, generator: torch.Generator) -> None:
+    assert isinstance(model.backbone, Transformer)
     config, embedding = model.backbone.config, model.backbone.embedding.weight
     width, head, sketch = config.width, config.head_size, sketch_width(config)
     first, second, *_ = (block.attention for block in model.backbone.blocks if isinstance(block, Block))

@@ -13,12 +13,14 @@ import torch
 import torch.distributed as dist
 
 from lmkiln.artifact import DESCRIPTION, read_description
+from lmkiln.data_pipeline.shards.lanes import Lanes
 from lmkiln.data_pipeline.shards.pairs import SentencePairs
 from lmkiln.data_pipeline.shards.reader import ShardSet, TokenStream
 from lmkiln.data_pipeline.shards.sampling import HeldOutWindows, ShuffledWindows
 from lmkiln.data_pipeline.tokenization.vocabulary import FILE as TOKENIZER
 from lmkiln.events import Reporter
 from lmkiln.models.families import uses_adamw
+from lmkiln.models.recurrent.architectures import LstmConfig
 from lmkiln.step import Metrics
 from lmkiln.storage import Location
 from lmkiln.trainers.distributed import from_all, join_group
@@ -30,14 +32,15 @@ from lmkiln.trainers.model_folder import WEIGHTS, Blueprint
 from lmkiln.trainers.objective import Batch
 from lmkiln.trainers.optimizer import Group
 from lmkiln.trainers.options import Workplace
-from lmkiln.trainers.pretrain import recipe
+from lmkiln.trainers.pretrain import recipe, recurrent
 from lmkiln.trainers.pretrain.budget import Budget
 from lmkiln.trainers.pretrain.continued import load_start
 from lmkiln.trainers.pretrain.documents import record_documents
-from lmkiln.trainers.pretrain.head_start import give_head_start
+from lmkiln.trainers.pretrain.head_start import give_head_start, give_lstm_head_start
 from lmkiln.trainers.pretrain.published import recipe_of
 from lmkiln.trainers.pretrain.step import Pretrain
 from lmkiln.trainers.pretrain.warm_start import RATE_SHARE, WarmStart, find_warm_start
+from lmkiln.trainers.recurrent_models import RecurrentLM
 from lmkiln.trainers.stepper import Stepper
 
 VALID_MASK_RATE = 0.15
@@ -47,7 +50,7 @@ _PROBE_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class WindowData:
-    windows: ShuffledWindows
+    windows: ShuffledWindows | Lanes
     make_batch: Callable[[Sequence[int]], Batch]
     budget: Budget
     fingerprint: str
@@ -70,7 +73,8 @@ def _unigram_log_chances(shards: ShardSet) -> torch.Tensor:
 def _validation(
     model: LanguageModel, shards: ShardSet, options: Pretrain, budget: Budget, unigram: torch.Tensor
 ) -> Validation:
-    windows = HeldOutWindows(shards.valid, budget.length - model.added_tokens, options.valid_tokens)
+    length = budget.length * model.scored_windows
+    windows = HeldOutWindows(shards.valid, length - model.added_tokens, options.valid_tokens)
     collate = partial(model.collate, windows, seed=0, mask_rate=VALID_MASK_RATE)
     targets = collate(range(len(windows))).extras["targets"]
     if not len(targets):  # so little is held out that no mask fell on it
@@ -78,14 +82,14 @@ def _validation(
         targets = collate(range(len(windows))).extras["targets"]
 
     def score(outputs: list[Any]) -> Metrics:
-        loss = sum(total for total, _ in outputs) / max(1, len(targets))
+        loss = sum(total for total, _ in outputs) / max(1, sum(count for _, count in outputs))
         metrics = {"valid_loss": loss, "unigram_loss": -unigram[targets].sum().item() / max(1, len(targets))}
-        if model.backbone.config.causal:
+        if not model.backbone.config.masked:
             metrics["valid_bits_per_byte"] = loss / math.log(2) / shards.valid.bytes_per_token
         return metrics
 
     # A pass costs a third of training on as many tokens; together they get 3% of the run.
-    passes = min(20, int(0.09 * budget.steps * budget.batch_tokens / (len(windows) * budget.length)))
+    passes = min(20, int(0.09 * budget.steps * budget.batch_tokens / (len(windows) * length)))
     at_steps = {budget.steps * number // passes for number in range(1, passes)}
     return Validation(len(windows), collate, score, "valid_loss", higher_is_better=False, at_steps=at_steps)
 
@@ -93,6 +97,9 @@ def _validation(
 def _training_data(
     model: LanguageModel, stream: TokenStream, fingerprint: str, options: Pretrain, budget: Budget
 ) -> WindowData:
+    if isinstance(model, RecurrentLM):
+        lanes = Lanes(stream, budget.length, options.seed, budget.batch_size, model.backbone.config.backward)
+        return WindowData(lanes, partial(model.collate_lanes, lanes), budget, fingerprint)
     masks: dict[str, Any] = {"seed": options.seed + 1, "mask_rate": options.mask_rate}
     if isinstance(model, MaskedLM):
         masks["whole_words"] = options.whole_words
@@ -106,6 +113,8 @@ def _training_data(
 def _optimization(
     model: LanguageModel, family: str, options: Pretrain, steps: int
 ) -> tuple[list[Group], Callable[[int, str], float]]:
+    if isinstance(model.backbone.config, LstmConfig):
+        return recurrent.optimization(model, options.learning_rate, options.continues, steps)
     if uses_adamw(family):
         adamw = recipe_of(family)
         groups = adamw.parameter_groups(model, model.backbone.width, options.learning_rate, options.continues)
@@ -154,6 +163,9 @@ def pretraining_job(
         options.checkpoint_every,
         budget.flops_per_token,
     )
+    if not start and isinstance(blueprint.architecture, LstmConfig):
+        counting = partial(give_lstm_head_start, model, shards.train, options.seed)
+        return replace(job, initialise=counting) if blueprint.architecture.head_start else job
     if start or uses_adamw(blueprint.family) or blueprint.architecture.tied:
         return job
     return replace(job, initialise=partial(give_head_start, model, shards.train, options.seed, settings))

@@ -8,10 +8,11 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from lmkiln.config import Count
 from lmkiln.errors import InputError
-from lmkiln.models.architecture import TransformerConfig
+from lmkiln.models.architecture import Architecture
 from lmkiln.models.families import FAMILIES, architecture_of, is_model_name, parse_model_name, uses_adamw
 from lmkiln.step import Estimate, Input, Metrics, Placement, earlier, earlier_input
 from lmkiln.storage import Location
+from lmkiln.trainers.memory import check_stage
 from lmkiln.trainers.options import TrainingStep, Workplace
 from lmkiln.trainers.pretrain.budget import Budget
 
@@ -77,15 +78,15 @@ class Pretrain(TrainingStep):
     def continues(self) -> bool:
         return not is_model_name(self.model)
 
-    def _objective_options(self, causal: bool, usually_pairs: bool, length: int) -> dict[str, Any]:
-        if causal and (self.whole_words or self.next_sentence):
+    def _objective_options(self, masked: bool, usually_pairs: bool, length: int) -> dict[str, Any]:
+        if not masked and (self.whole_words or self.next_sentence):
             raise InputError("whole_words and next_sentence are for masked models; remove them")
         pairs = usually_pairs if self.next_sentence is None else self.next_sentence
         if pairs and length < _SHORTEST_PAIR:
             raise InputError(
                 f"sentence pairs need a seq_len of {_SHORTEST_PAIR}; raise it, or set next_sentence: false"
             )
-        return {} if causal else {"next_sentence": pairs}
+        return {"next_sentence": pairs} if masked else {}
 
     def blueprint(self) -> "Blueprint":
         """The model that it trains. Its inputs must exist."""
@@ -102,12 +103,12 @@ class Pretrain(TrainingStep):
             architecture = architecture_of(self.model, vocabulary.size, self.seq_len, self.architecture)
             start = Blueprint(self.model.rpartition("-")[0], architecture, vocabulary, family.objective)
             pairs = family.next_sentence
-        causal, length = start.architecture.causal, self.seq_len or start.architecture.max_length
-        if not causal and "mask" not in vocabulary.special:
+        masked, length = start.architecture.masked, self.seq_len or start.architecture.max_length
+        if masked and "mask" not in vocabulary.special:
             raise InputError("the shards' tokenizer has no mask token; use one that has, or train a causal model")
-        return replace(start, objective_options=self._objective_options(causal, pairs, length))
+        return replace(start, objective_options=self._objective_options(masked, pairs, length))
 
-    def _architecture(self, vocab_size: int) -> tuple[str, TransformerConfig]:
+    def _architecture(self, vocab_size: int) -> tuple[str, Architecture]:
         """The family and architecture, as far as they are known without the shards."""
         if not self.continues:
             architecture = architecture_of(self.model, vocab_size, self.seq_len, self.architecture)
@@ -117,7 +118,7 @@ class Pretrain(TrainingStep):
         start = starting_point(Location(self.model), self.seq_len)
         return start.family, start.architecture
 
-    def budget(self, family: str, architecture: TransformerConfig, train_tokens: int) -> Budget:
+    def budget(self, family: str, architecture: Architecture, train_tokens: int) -> Budget:
         if not (self.continues and uses_adamw(family)):
             return Budget.of(self, architecture, train_tokens)
         # Adapting a large model to a user's text takes small batches, and far less than training it did.
@@ -134,8 +135,9 @@ class Pretrain(TrainingStep):
             raise InputError("architecture cannot change a model that is being continued; remove it")
         if "model" not in pending:
             _, architecture = self._architecture(vocab_size=1)
-            self._objective_options(architecture.causal, False, Budget.of(self, architecture).length)
-            if not self.continues and architecture.causal != (parse_model_name(self.model)[0].objective == "causal-lm"):
+            check_stage(self, architecture)
+            self._objective_options(architecture.masked, False, Budget.of(self, architecture).length)
+            if not self.continues and architecture.objective != parse_model_name(self.model)[0].objective:
                 raise InputError("architecture cannot change causal; choose a family of the other kind")
         if "warm_start" not in pending and (start := earlier(self.warm_start)):
             from lmkiln.trainers.pretrain.warm_start import last_pretraining

@@ -1,0 +1,1 @@
+"""LSTM language models: AWD-LSTM and ELMo."""
