@@ -4,12 +4,16 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import psutil
 import pytest
 
+from lmkiln.orchestration.submission.job import Job, Size
+from lmkiln.orchestration.submission.slurm import INTERRUPTED, batch_script
+from lmkiln.storage import Location
 from tests.support import LMKILN, ROOT, curve, events, write_documents
 from tests.system.processes import OWN_NETWORK, named, needs_namespaces, pretraining
 from tests.system.waiting import wait_for
@@ -73,6 +77,10 @@ class Slurm:
         arguments = ["submit", "flow.yaml", "--slurm", "--store", folder / "store", "--json", *options]
         return self.run(folder, *LMKILN, *arguments, status=status)
 
+    def hurry(self, number):
+        """Slurm would hold a requeued job for two minutes. It refuses this for one that has just started."""
+        self.run(self.folder, "sh", "-c", f"scontrol update JobId={number} StartTime=now || true")
+
     def state(self, number):
         return self.run(self.folder, "squeue", "-h", "-t", "all", "-j", number, "-o", "%T").stdout.strip()
 
@@ -107,7 +115,26 @@ def test_a_job_runs_on_one_node_and_leaves_no_process(slurm, tmp_path):
     assert named(slurm.first.children(recursive=True), "ray") == []
 
 
-def test_two_nodes_resume_after_pre_emption_a_requeue_and_the_time_limit_and_stay_cancelled(slurm, shards, tmp_path):
+def test_the_time_limit_warns_and_requeues_each_time(slurm, tmp_path, monkeypatch):
+    """The run is a stand-in here, which stops as the real one does in the next test and is done at its third start."""
+    run = tmp_path / "run"
+    run.write_text(f'#!/bin/sh\ntrap "exit {INTERRUPTED}" TERM\n[ "$SLURM_RESTART_COUNT" = 2 ] || sleep 900\n')
+    run.chmod(0o755)
+    with monkeypatch.context() as patch:
+        patch.setenv("MLFLOW_TRACKING_URI", slurm.env["MLFLOW_TRACKING_URI"])
+        patch.setattr(sys, "executable", str(run))
+        (tmp_path / "script").write_text(batch_script(Job(Location("/jobs/limited")), Size()))
+    number = slurm.run(tmp_path, "sbatch", "--parsable", "--time=4", "script").stdout.strip()
+
+    def ending():
+        if (state := slurm.state(number)) == "PENDING":
+            slurm.hurry(number)
+        return state not in ("PENDING", "RUNNING", "SIGNALING", "COMPLETING") and state
+
+    assert wait_for(ending) == "COMPLETED", (tmp_path / "limited.log").read_text()
+
+
+def test_two_nodes_resume_after_pre_emption_and_a_requeue_and_stay_cancelled(slurm, shards, tmp_path):
     step = pretraining(shards, steps=100_000, checkpoint_every="1h", workers=2)
     job = json.loads(slurm.submit(tmp_path, {"base": step}, "--nodes=2").stdout)
     number, log = job["slurm_job"], tmp_path / f"{job['id']}.log"
@@ -125,7 +152,6 @@ def test_two_nodes_resume_after_pre_emption_a_requeue_and_the_time_limit_and_sta
     stops = [
         (["sbatch", "--partition=urgent", "--nodes=2", "--output=/dev/null", "--wrap=true"], "PENDING"),
         (["scontrol", "requeue", number], "PENDING"),
-        (["scontrol", "update", f"JobId={number}", "TimeLimit=4"], "PENDING"),
         (["scancel", number], "CANCELLED"),
     ]
     checkpoints = []
@@ -136,8 +162,8 @@ def test_two_nodes_resume_after_pre_emption_a_requeue_and_the_time_limit_and_sta
         assert slurm.state(number) == state, log.read_text()
         assert saved() >= last_step(), log.read_text()
         checkpoints.append(saved())
-        if state == "PENDING":  # Slurm would hold it for two minutes
-            slurm.run(tmp_path, "scontrol", "update", f"JobId={number}", "StartTime=now", "TimeLimit=UNLIMITED")
+        if state == "PENDING":
+            slurm.hurry(number)
     resumed = [note["text"] for note in events(entry(), "note") if note["text"].startswith("resuming")]
     assert resumed == [f"resuming from the checkpoint at step {step:,}" for step in checkpoints[:-1]]
     assert log.read_text().count("over 2 ranks") == len(stops)
