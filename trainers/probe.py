@@ -15,7 +15,6 @@ import torch
 import xxhash
 from torch import Tensor, nn
 
-from lmkiln import __version__
 from lmkiln.cache import cache_folder
 from lmkiln.models.architecture import TransformerConfig
 from lmkiln.models.backbone import Tokens
@@ -26,7 +25,7 @@ from lmkiln.trainers.hardware import DTYPES, matmul_flops
 from lmkiln.trainers.optimizer import Group, MuonAdamW
 from lmkiln.trainers.partition import Partition, Slot
 
-_FORMAT = 1
+_FORMAT = 1  # raised when the timed code changes speed, so that remembered probes are taken again
 _MATMUL_SECONDS = 0.08  # a part is cut down to the arithmetic that plain matrix products do in this time
 _SECONDS_FOR_A_PART = 0.4
 _MOST_REPEATS = 5
@@ -64,7 +63,7 @@ class Probe:
 
     def speeds(self) -> Speeds:
         """Remembered for this machine, unless other work had its processor meanwhile."""
-        machine = [platform.node(), platform.machine(), torch.get_num_threads(), torch.__version__, __version__]
+        machine = [platform.node(), platform.machine(), torch.get_num_threads(), torch.__version__]
         machine.append(torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "")
         name = xxhash.xxh3_128_hexdigest(repr([_FORMAT, machine, self]).encode())
         memo = Location.of(cache_folder() / "probes" / f"{name}.json")
