@@ -5,6 +5,7 @@ import time
 from lmkiln import __version__
 from lmkiln.errors import explaining_a_full_disk
 from lmkiln.orchestration.cluster.compute import RayCompute, on_ray, uses_workers
+from lmkiln.orchestration.dispatch import Dispatcher
 from lmkiln.orchestration.fingerprints import digest
 from lmkiln.orchestration.matrix import TABLE, Gathering, written_name
 from lmkiln.orchestration.plan import Node
@@ -64,8 +65,9 @@ class Runner:
         }
 
     def _is_ready(self, node: Node) -> bool:
-        waiting = not node.published and node.name not in self._outcomes
-        return waiting and all(self.plan.nodes[other].published for other in node.needs)
+        running, nodes = self._dispatcher.running, self.plan.nodes
+        waiting = not (node.published or node.name in self._outcomes or node.name in running)
+        return waiting and all(nodes[other].published and other not in running for other in node.needs)
 
     def _ready(self) -> list[Node]:
         """The steps that can start, once every matrix whose members have finished is gathered."""
@@ -77,10 +79,11 @@ class Runner:
         ]
 
     def _run_steps(self, compute: RayCompute) -> None:
-        while ready := self._ready():
-            if compute.interrupts.seen:
-                raise KeyboardInterrupt
-            self._attempt(ready[0], compute)
+        with Dispatcher(self.plan, compute, self._attempt) as self._dispatcher:
+            while (ready := self._ready()) or self._dispatcher.running:
+                if compute.interrupts.seen:
+                    raise KeyboardInterrupt
+                self._dispatcher.advance(ready)
         if self._errors:
             raise self._errors[0]
 
@@ -102,7 +105,8 @@ class Runner:
             if published := node.entry.published():
                 node.published = published
                 return
-            step, placement = self.plan.prepare(node, compute)
+            with self._dispatcher.planning:
+                step, placement = self.plan.prepare(node, compute)
             config = {"kind": step.kind, "options": step.model_dump(mode="json"), "key": node.keyed}
             works_here = not (uses_workers(step) and on_ray(placement.workers))
             with following(node.name, node.entry.events), self._recorder.step(node, config, works_here) as record:

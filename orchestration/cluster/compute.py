@@ -11,7 +11,8 @@ from typing import Any, Self
 from lmkiln.errors import TrainingError
 from lmkiln.events import Reporter
 from lmkiln.orchestration.cluster.connection import connection, enter_worker, local_cpus, uses_cluster
-from lmkiln.orchestration.cluster.interrupts import Interrupts
+from lmkiln.orchestration.cluster.interrupts import SECONDS_UNINTERRUPTED, Interrupts
+from lmkiln.orchestration.cluster.room import Nodes, Share
 from lmkiln.orchestration.tracking.usage import Gauge
 from lmkiln.step import STOP_FILE, Item, Metrics, ParallelStep, Placement, Step, Value
 from lmkiln.storage import Location
@@ -40,7 +41,13 @@ class RayCompute:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self.interrupts = Interrupts()
-        self._reporter = Reporter()
+        self._reporter, self._share = Reporter(), Share()
+
+    def beside_others(self, cpus: int | None, interrupts: Interrupts) -> Self:
+        """The same Ray, for a step in a thread of its own, with at most so many CPUs for each training worker."""
+        own = copy(self)
+        own.interrupts, own._share = interrupts, Share(cpus, self._share.holders)
+        return own
 
     def for_step(self, reporter: Reporter) -> Self:
         """The same Ray, telling a step's record what its tasks use."""
@@ -77,6 +84,14 @@ class RayCompute:
 
         return torch.cuda.device_count()
 
+    def nodes(self) -> Nodes:
+        return [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+
+    def has_workers_here(self) -> bool:
+        """Whether the driver's own node offers Ray any CPU or GPU."""
+        here = self._ray.get_runtime_context().get_node_id()
+        return any(node["NodeID"] == here and {"CPU", "GPU"} & set(node["Resources"]) for node in self._ray.nodes())
+
     def most(self, unit: str) -> int:
         present = self.gpus if unit == "GPU" else self.cpus
         limits = self._ray._private.state.state.get_max_resources_from_cluster_config() if uses_cluster() else None
@@ -86,6 +101,10 @@ class RayCompute:
         if not on_ray(workers):
             yield from map(task, items)
             return
+        with self._share.holding():
+            yield from self._map_on_ray(task, items, workers)
+
+    def _map_on_ray(self, task: Callable[[Item], Value], items: Sequence[Item], workers: int) -> Iterator[Value]:
         ray = self._ray
         # Only a task whose process is lost is run again; an error of its own would come back each time.
         remote = ray.remote(num_cpus=1, max_retries=_RETRIES, runtime_env={"env_vars": _ONE_THREAD})(_run_task)
@@ -96,9 +115,10 @@ class RayCompute:
             while True:
                 started = [remote.remote(shared, item) for item in islice(waiting, workers - len(running))]
                 unread.extend(started)
+                running += started
                 if not unread:
                     return
-                finished, running = ray.wait(running + started)
+                finished, running = ray.wait(running, timeout=SECONDS_UNINTERRUPTED)
                 ray.get(finished)  # a failure ends the step now, not when its turn comes
                 while unread and unread[0] not in running:
                     value, usage = ray.get(unread.popleft())
@@ -125,4 +145,4 @@ class RayCompute:
         self._stack.enter_context(connection())
         from lmkiln.orchestration.cluster.train import train_on_ray
 
-        return train_on_ray(task, placement, work, reporter, self.interrupts)
+        return train_on_ray(task, placement, work, reporter, self.interrupts, self._share)

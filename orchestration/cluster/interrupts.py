@@ -1,13 +1,17 @@
 """What Ctrl-C and SIGTERM do while a model trains."""
 
+import ctypes
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from lmkiln.orchestration.progress import say
 from lmkiln.storage import Location
+
+SECONDS_UNINTERRUPTED = 0.5
+"""The longest to wait inside Ray at a time, since a thread notices an interrupt only between calls."""
 
 
 @contextmanager
@@ -23,9 +27,22 @@ def handlers_kept(handler: Any = None) -> Iterator[None]:
 
 
 class Interrupts:
-    def __init__(self) -> None:
+    def __init__(self, tell: Callable[[str], None] = say) -> None:
         self.seen = False
         """Also true when an interrupt came so late that the step finished."""
+        self._tell = tell
+        self._request_stop: Callable[[], None] | None = None
+
+    def pass_on(self, thread: threading.Thread) -> None:
+        """Only the main thread gets signals. This has the same effect on a step that runs in another."""
+        if request_stop := self._request_stop:
+            with suppress(KeyboardInterrupt, OSError):
+                return request_stop()
+        self.seen = True
+        if thread.is_alive():
+            raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
+            raise_in(ctypes.c_ulong(thread.ident or 0), ctypes.py_object(KeyboardInterrupt))
+        return None
 
     @contextmanager
     def saving_first(self, stop: Location, begun: Callable[[], bool] = lambda: True) -> Iterator[None]:
@@ -37,8 +54,9 @@ class Interrupts:
             if again or not begun():
                 raise KeyboardInterrupt
             stop.write_bytes(b"")
-            say("saving a checkpoint; press Ctrl-C again to stop without one")
+            self._tell("saving a checkpoint; press Ctrl-C again to stop without one")
 
+        self._request_stop = request_stop
         with handlers_kept(request_stop):
             try:
                 yield
@@ -46,3 +64,5 @@ class Interrupts:
                 if self.seen:  # Ctrl-C also reaches a compiler that is running
                     raise KeyboardInterrupt from error
                 raise
+            finally:
+                self._request_stop = None

@@ -9,16 +9,19 @@ from typing import Any
 
 import ray.train
 from ray.exceptions import RayError
+from ray.train.v2._internal.constants import get_env_vars_to_propagate
 from ray.train.v2._internal.exceptions import RayTrainError
+from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from lmkiln.errors import TrainingError
 from lmkiln.events import Reporter
-from lmkiln.orchestration.cluster.capacity import await_workers, cpus_per_worker, free_nodes
+from lmkiln.orchestration.cluster.capacity import await_workers, free_nodes
 from lmkiln.orchestration.cluster.connection import uses_cluster
-from lmkiln.orchestration.cluster.interrupts import Interrupts
+from lmkiln.orchestration.cluster.interrupts import SECONDS_UNINTERRUPTED, Interrupts
+from lmkiln.orchestration.cluster.room import Share, cpus_per_worker
 from lmkiln.orchestration.cluster.workers import DRIVER_MARKER, GroupConfig, join
 from lmkiln.step import CHECKPOINTS, STOP_FILE, Placement, Value
 from lmkiln.storage import Location
@@ -55,13 +58,19 @@ class _Trainer(DataParallelTrainer):
         return [callback for callback in super()._create_default_callbacks() if type(callback).__name__ not in idle]
 
     def _initialize_and_run_controller(self, **arguments: Any) -> Any:
-        return super()._initialize_and_run_controller(
-            **{**arguments, "scaling_policy": _FixedGroup(arguments["scaling_policy"].scaling_config)}
-        )
-
-    def _register_sigint_handler(self, controller: Any) -> None:
-        """Ray's own handler would end the workers before they could save."""
-        self.controller = controller
+        """Ray's own answers Ctrl-C by ending the workers before they can save, and in a thread cannot be stopped."""
+        actor: Any = ray.remote(
+            num_cpus=0,
+            label_selector={"ray.io/node-id": ray.get_runtime_context().get_node_id()},
+            runtime_env={"env_vars": {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0", **get_env_vars_to_propagate()}},
+        )(TrainController)
+        policy = _FixedGroup(arguments["scaling_policy"].scaling_config)
+        self.controller = actor.remote(**{**arguments, "scaling_policy": policy})
+        running = self.controller.run.remote()
+        while not ray.wait([running], timeout=SECONDS_UNINTERRUPTED)[0]:
+            pass
+        ray.get(running)
+        return ray.get(self.controller.get_result.remote())
 
 
 def _on_each_rank(task: Callable[[], Any], gpu: bool, rendezvous: str | None) -> Any:
@@ -87,9 +96,12 @@ def _root_cause(error: Any) -> BaseException:
     return lost
 
 
-def _attempt(task: Callable[[], Value], placement: Placement, work: Location, interrupts: Interrupts) -> Value:
+def _attempt(
+    task: Callable[[], Value], placement: Placement, work: Location, interrupts: Interrupts, share: Share
+) -> Value:
     nodes = free_nodes() if uses_cluster() else [ray.cluster_resources()]
-    resources = {"CPU": cpus_per_worker(nodes, placement), **({"GPU": 1} if placement.gpu else {})}
+    cpus = cpus_per_worker(nodes, placement)
+    resources = {"CPU": cpus if share.cpus is None else min(cpus, share.cpus), **({"GPU": 1} if placement.gpu else {})}
     name, scratch = uuid.uuid4().hex, work / "ray"
     markers, (filesystem, path) = scratch / f"markers-{name}", scratch.resolve()
     (markers / DRIVER_MARKER).write_bytes(name.encode())
@@ -126,7 +138,12 @@ def _attempt(task: Callable[[], Value], placement: Placement, work: Location, in
 
 
 def train_on_ray(
-    task: Callable[[], Value], placement: Placement, work: Location, reporter: Reporter, interrupts: Interrupts
+    task: Callable[[], Value],
+    placement: Placement,
+    work: Location,
+    reporter: Reporter,
+    interrupts: Interrupts,
+    share: Share,
 ) -> Value:
     def tell(text: str) -> None:
         reporter.note(text)
@@ -136,7 +153,9 @@ def train_on_ray(
     while True:
         saved = (work / CHECKPOINTS).children()
         try:
-            return _attempt(task, await_workers(placement, tell) if uses_cluster() else placement, work, interrupts)
+            found = await_workers(placement, tell, share.holders) if uses_cluster() else placement
+            with share.holding():
+                return _attempt(task, found, work, interrupts, share)
         except _Lost as loss:
             restarts = restarts + 1 if (work / CHECKPOINTS).children()[-1:] <= saved[-1:] else 1
             if restarts > MOST_RESTARTS_WITHOUT_PROGRESS:

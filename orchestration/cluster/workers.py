@@ -7,12 +7,11 @@ import time
 from dataclasses import dataclass
 from typing import Any
 
-import psutil
 import ray.train
 from ray.train.backend import Backend, BackendConfig
 
 from lmkiln.errors import InputError
-from lmkiln.orchestration.cluster.connection import enter_worker
+from lmkiln.orchestration.cluster.connection import enter_worker, meeting_place, use_node_interface
 from lmkiln.step import STOP_FILE
 from lmkiln.storage import Location
 
@@ -47,7 +46,7 @@ class _GroupBackend(Backend):
                     f"{backend_config.work}; use a store that every node can read and write at the same address"
                 )
         if backend_config.networked:
-            place = worker_group.execute_single(0, _meeting_place)
+            place = worker_group.execute_single(0, meeting_place)
             worker_group.execute(lambda: os.environ.update(place))
 
 
@@ -75,12 +74,6 @@ def _check_in(config: GroupConfig) -> tuple[str, str]:
     return node, ""
 
 
-def _meeting_place() -> dict[str, str]:
-    address = ray.util.get_node_ip_address()
-    with socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
-        return {"MASTER_ADDR": address, "MASTER_PORT": str(probe.getsockname()[1])}
-
-
 def join(gpu: bool, rendezvous: str | None) -> None:
     """Form the process group: in the file `rendezvous` on one host, else at the first rank's address."""
     import torch
@@ -97,9 +90,6 @@ def join(gpu: bool, rendezvous: str | None) -> None:
     if rendezvous:
         join_local_group(gpu, rendezvous, rank, size)
         return
-    # Gloo would go by the host's name, which often stands for a loopback address that other nodes cannot reach.
-    for interface, addresses in psutil.net_if_addrs().items():
-        if any(found.address == ray.util.get_node_ip_address() for found in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    use_node_interface()
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(size), LOCAL_RANK=str(device))
     join_group(gpu)

@@ -1,5 +1,6 @@
 """Writes what the runner knows into the records of a workflow, its matrices and its steps."""
 
+import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -31,6 +32,7 @@ class Recorder:
     def __init__(self, plan: SweepingPlan, tracker: Tracker, status: Callable[[str], Status]) -> None:
         self.plan, self.tracker, self.status = plan, tracker, status
         self._open_matrices: set[str] = set()
+        self._beginning = threading.Lock()
 
     @cached_property
     def _code(self) -> dict[str, str]:
@@ -121,9 +123,12 @@ class Recorder:
         _end(record, None)
 
     def begin_matrix(self, name: str) -> None:
+        with self._beginning:
+            if name in self.plan.matrices and name not in self._open_matrices:
+                self._begin_matrix(name)
+
+    def _begin_matrix(self, name: str) -> None:
         """Its lease is held only while writing: two runs that each held one while waiting for a member could hang."""
-        if name in self._open_matrices or name not in self.plan.matrices:
-            return
         entry, settings = self.plan.nodes[name].entry, self.plan.matrices[name].settings
         axes: dict[str, list[Any]] = {}
         for axis, value in (item for setting in settings.values() for item in setting.items()):
