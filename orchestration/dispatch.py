@@ -3,11 +3,12 @@
 On a cluster a step's work is done by Ray's processes, so a thread of the driver is enough to see it through.
 """
 
+import math
 import signal
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from queue import Empty, SimpleQueue
@@ -86,9 +87,10 @@ class Dispatcher:
         return self._claims[node.name]
 
     def _memory(self, node: Node, placement: Placement) -> float:
-        with self.planning, suppress(InputError):  # the step says so itself when it starts
-            return self.plan.bind(node)[0].estimate(self.plan.facts(node), placement).memory
-        return 0
+        """As it would be on this machine. A step that is refused here is given no company."""
+        with self.planning, suppress(InputError):
+            return self.plan.bind(node)[0].estimate(self.plan.facts(node), replace(placement, remote=False)).memory
+        return math.inf
 
     def _start(self, claim: Claim) -> None:
         if not self.running:
