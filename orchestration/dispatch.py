@@ -50,7 +50,7 @@ class Dispatcher:
     def __exit__(self, *_: object) -> None:
         """Whatever ends the run early is an interrupt to each step. So is a second one, and a third leaves them."""
         with self._stack:
-            for _ in range(2):
+            for _interrupt in range(2):
                 with suppress(KeyboardInterrupt):
                     for step in self.running.values():
                         step.interrupts.pass_on(step.thread)
