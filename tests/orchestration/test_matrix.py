@@ -1,6 +1,7 @@
 """Matrices: what they expand into, what they find, and what later steps get from them."""
 
 import json
+import shutil
 import statistics
 from pathlib import Path
 
@@ -130,8 +131,7 @@ def sweep(bert, monkeypatch):
     def finetune(step, context):
         if step.epochs == 9:
             raise TrainingError("diverged")
-        for file in bert.iterdir():
-            (context.output / file.name).write_bytes(file.read_bytes())
+        shutil.copytree(bert, context.output.url)
         return {"accuracy": 0.8 - abs(step.epochs - 2) / 10 + step.seed / 100}
 
     monkeypatch.setattr(KINDS["finetune"], "run", finetune)
