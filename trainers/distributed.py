@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, HashStore
 
+from lmkiln.trainers.allocator import keep_freed_memory
+
 Value = TypeVar("Value")
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
@@ -28,6 +30,8 @@ def join_local_group(gpu: bool, rendezvous: str | None, rank: int, size: int) ->
 
 def join_group(gpu: bool) -> torch.device:
     """Use the launcher's process group, or make one of this process alone. Returns this rank's device."""
+    if not gpu:
+        keep_freed_memory()
     if not dist.is_initialized():
         if "TORCHELASTIC_RUN_ID" in os.environ or {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys():
             if gpu:
