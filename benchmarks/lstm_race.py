@@ -7,7 +7,8 @@ lmkiln's weights copied into fastai's model, their logits must agree.
 
 fastai would bring its own torch, so it goes in a folder of its own:
 
-    pip install --no-deps --target peers fastai fastcore fastprogress fasttransform fastdownload plum-dispatch beartype
+    pip install --no-deps --target peers fastai fastcore 'fastprogress<1.1' fasttransform fastdownload \\
+        plum-dispatch beartype
     PYTHONPATH=peers python -m benchmarks.lstm_race --model awd-lstm-mini --tokens 4000000 ../shared/data/enwiki-text
 """
 

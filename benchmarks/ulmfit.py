@@ -68,7 +68,7 @@ def report(steps, labels, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("reviews", help="IMDb, as a folder or an archive")
+    parser.add_argument("reviews", help="IMDb, as a tar or zip archive")
     parser.add_argument("sources", nargs="+", help="the general text")
     parser.add_argument("--model", default="awd-lstm-tiny")
     parser.add_argument("--tokens", default="15M", help="for each general language model")

@@ -13,6 +13,8 @@ from lmkiln.models.dropout import Dropout
 from lmkiln.models.recurrent.recurrence import Recurrence
 from lmkiln.models.vocabulary_head import compute_dtype
 
+_OWN_STEPS_FROM = 768  # cells; narrower layers train faster in oneDNN's kernel
+
 # cuDNN would like its weights in one piece, and a dropped weight is made anew in each call.
 warnings.filterwarnings("ignore", "RNN module weights are not part of single contiguous chunk")
 
@@ -58,7 +60,8 @@ class Lstm(nn.Module):
         weights = [self.input_weight, self.weight_dropout(self.hidden_weight), self.bias]
         weights += [] if self.projection is None else [self.projection]
         dtype, run = compute_dtype(windows[0]), self._fused
-        if windows[0].is_cpu and (self.projection is not None or (dtype != torch.float32 and torch.is_grad_enabled())):
+        faster = dtype != torch.float32 and torch.is_grad_enabled() and self.state_widths[1] >= _OWN_STEPS_FROM
+        if windows[0].is_cpu and (faster or self.projection is not None):
             weights, run = [weight.to(dtype) for weight in weights], self._stepwise
         if self.recompute and self.training:
             run = partial(checkpoint, run, use_reentrant=False)

@@ -1,7 +1,7 @@
 """An LSTM's steps on a CPU, with a backward pass of its own.
 
-oneDNN's kernel has no projection, and trains a wide layer no faster in bf16 than in fp32. Here only two matrix products
-are made step by step; the other four are made for a whole window at once, at the full speed of bf16.
+oneDNN's kernel has no projection, and trains a wide layer little faster in bf16 than in fp32. Here only two matrix
+products are made step by step; the other four are made for a whole window at once, at the full speed of bf16.
 """
 
 from typing import Any

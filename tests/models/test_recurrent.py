@@ -18,16 +18,17 @@ def awd_lstm(**overrides):
 
 
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
-@pytest.mark.parametrize(("projection", "bf16"), [(None, False), (None, True), (5, False), (5, True)])
-def test_a_layer_and_its_gradients_match_torchs(projection, bf16):
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize(("cells", "projection"), [(12, None), (768, None), (12, 5)])
+def test_a_layer_and_its_gradients_match_torchs(cells, projection, bf16):
     torch.manual_seed(0)
-    ours, theirs = Lstm(6, 12, projection), torch.nn.LSTM(6, 12, proj_size=projection or 0)
+    ours, theirs = Lstm(6, cells, projection), torch.nn.LSTM(6, cells, proj_size=projection or 0)
     names = {"input_weight": "weight_ih", "hidden_weight": "weight_hh", "bias": "bias_ih", "projection": "weight_hr"}
     pairs = [(parameter, getattr(theirs, f"{names[name]}_l0")) for name, parameter in ours.named_parameters()]
     theirs.bias_hh_l0.detach().zero_()
     for own, stock in pairs:
         own.detach().copy_(stock)
-    inputs, wanted = torch.randn(9, 3, 6, requires_grad=True), torch.randn(9, 3, projection or 12)
+    inputs, wanted = torch.randn(9, 3, 6, requires_grad=True), torch.randn(9, 3, projection or cells)
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
         found = torch.cat(ours(inputs.split(4))[0])
     expected = theirs(inputs)[0]

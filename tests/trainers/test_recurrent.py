@@ -25,6 +25,7 @@ from lmkiln.trainers.stepper import Stepper
 from tests.support import curve, run_step
 from tests.trainers.jobs import small_job, train
 from tests.trainers.task_data import files_for
+from tests.trainers.test_finetuning import weights_by_epoch
 from tests.trainers.test_stepper import assert_same, stock_updates, updates
 
 SHAPES = {"awd-lstm": {"width": 24, "hidden": 32}, "elmo": {"width": 32, "hidden": 32, "highways": 1}}
@@ -178,6 +179,15 @@ def test_it_is_a_backbone_for_a_task(shards, family, case, tmp_path):
     options = {"epochs": 5, "batch_size": 16, "learning_rate": 0.02, "valid_every": 5, **files_for(case, tmp_path, 96)}
     folder, metrics = run_step(tmp_path, "finetune", model=pretrained(shards, family)[0], precision="fp32", **options)
     assert metrics[lmkiln.load(folder).task.metric] > (0.5 if case == "regress" else 0.7)
+
+
+@pytest.mark.parametrize("family", SHAPES)
+def test_two_ranks_with_texts_of_unlike_lengths_fine_tune_as_one(shards, two_ranks, family, tmp_path):
+    model, files = pretrained(shards, family, dropout=0)[0], files_for("qa", tmp_path, 16)
+    alone, shared = weights_by_epoch(model, **files), two_ranks(weights_by_epoch, model, zero=2, **files)
+    for name, weight in alone[-1].items():
+        if name.startswith("backbone"):
+            assert (shared[-1][name] - weight).norm() <= 0.02 * (weight - alone[0][name]).norm(), name
 
 
 def log_odds(model, texts):
