@@ -25,7 +25,7 @@ _SMOOTHING = 300  # sightings' worth of the unigram distribution among each toke
 _DISCOUNT = 0.7  # taken from each count and spread over all tokens, as in Kneser-Ney smoothing
 _FIT_STEPS = 60
 _FIT_ROWS = 512
-_LSTM_NORM = 3.0  # an LSTM's outputs are small, and no norm follows them
+_LSTM_NORM = 5.0  # an LSTM's outputs are small, and no norm follows them
 
 Chances = NDArray[np.float32]
 
