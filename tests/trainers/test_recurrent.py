@@ -23,6 +23,7 @@ from lmkiln.trainers.pretrain.job import pretraining_job
 from lmkiln.trainers.schedules import SlantedTriangle
 from lmkiln.trainers.stepper import Stepper
 from tests.support import curve, run_step
+from tests.trainers import test_structured_tasks
 from tests.trainers.jobs import small_job, train
 from tests.trainers.task_data import files_for
 from tests.trainers.test_finetuning import weights_by_epoch
@@ -188,6 +189,13 @@ def test_two_ranks_with_texts_of_unlike_lengths_fine_tune_as_one(shards, two_ran
     for name, weight in alone[-1].items():
         if name.startswith("backbone"):
             assert (shared[-1][name] - weight).norm() <= 0.02 * (weight - alone[0][name]).norm(), name
+
+
+@pytest.mark.parametrize(("family", "task"), [("elmo", "parse"), ("awd-lstm", "seq2seq")])
+def test_it_is_a_backbone_for_a_structured_task(shards, family, task, tmp_path):
+    options = {"epochs": 5, "batch_size": 16, "valid_every": 5, **test_structured_tasks.files_for(task, tmp_path, 96)}
+    folder, metrics = run_step(tmp_path, "finetune", model=pretrained(shards, family)[0], precision="bf16", **options)
+    assert metrics[lmkiln.load(folder).task.metric] > 0.4
 
 
 def log_odds(model, texts):
