@@ -59,6 +59,9 @@ class Lstm(nn.Module):
         """
         weights = [self.input_weight, self.weight_dropout(self.hidden_weight), self.bias]
         weights += [] if self.projection is None else [self.projection]
+        # ZeRO-2 adds up the ranks' gradients in the order in which they are finished. With a view for each weight, that
+        # order does not depend on how many windows a rank has.
+        weights = [weight.view_as(weight) for weight in weights]
         dtype, run = compute_dtype(windows[0]), self._fused
         faster = dtype != torch.float32 and torch.is_grad_enabled() and self.state_widths[1] >= _OWN_STEPS_FROM
         if windows[0].is_cpu and (faster or self.projection is not None):

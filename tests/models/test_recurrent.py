@@ -95,6 +95,24 @@ def test_recomputing_activations_changes_no_gradient(bf16):
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("family", ["awd-lstm", "elmo"])
+def test_gradients_are_finished_in_one_order_for_any_length(family, bf16):
+    model, orders = architecture_of(f"{family}-tiny", 50, 16, {"width": 8, "dropout": 0}).build(), []
+    head = torch.nn.Sequential(*model.sequence_head(2))
+    for name, parameter in (*model.named_parameters(), *head.named_parameters()):
+        parameter.register_post_accumulate_grad_hook(lambda _, name=name: orders[-1].append(name))
+    for length in (3, 17, 40, 70):
+        ids = torch.ones(1, length, dtype=torch.long)
+        orders.append([])
+        with torch.autocast("cpu", torch.bfloat16, enabled=bf16):
+            scores = head(
+                model.pooled(Tokens(ids, None, ids - 1, None, ids.expand(2, -1), torch.stack([ids] * 2, -1)), 1)
+            )
+        scores.sum().backward()
+    assert orders[1:] == orders[:-1]
+
+
 def test_dropout_masks_hold_through_a_sequence():
     dropout = VariationalDropout(0.5)
     whole = dropout(torch.ones(3, 5, 64))
