@@ -55,6 +55,12 @@ def held_out_loss(model, windows):
     return total / counted.sum().item()
 
 
+def use_bf16(model):
+    """What fastai's `to_bf16` does on a GPU."""
+    forward = torch.autocast("cpu", torch.bfloat16)(model.forward)
+    model.forward = lambda ids: tuple(part.float() for part in forward(ids))
+
+
 def train(data, model, tokens, rate=0.0, bf16=False):
     torch.manual_seed(0)
     shards = ShardSet(Location(data))
@@ -69,7 +75,7 @@ def train(data, model, tokens, rate=0.0, bf16=False):
     loaders.vocab = [str(token) for token in range(architecture.vocab_size)]
     learner = language_model_learner(loaders, AWD_LSTM, config_of(architecture), DROP_MULT, pretrained=False)
     if bf16:
-        learner.model.forward = torch.autocast("cpu", torch.bfloat16)(learner.model.forward)  # `to_bf16` needs CUDA
+        use_bf16(learner.model)
     start = time.perf_counter()
     with learner.no_bar(), learner.no_logging():
         learner.fit_one_cycle(1, rate)

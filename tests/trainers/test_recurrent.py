@@ -27,6 +27,7 @@ from tests.trainers import test_structured_tasks
 from tests.trainers.jobs import small_job, train
 from tests.trainers.task_data import files_for
 from tests.trainers.test_finetuning import weights_by_epoch
+from tests.trainers.test_spikes import harmed_run
 from tests.trainers.test_stepper import assert_same, stock_updates, updates
 
 SHAPES = {"awd-lstm": {"width": 24, "hidden": 32}, "elmo": {"width": 32, "hidden": 32, "highways": 1}}
@@ -101,6 +102,12 @@ def test_rows_start_from_zero_in_a_new_place_and_after_a_rollback(shards):
     for cursor, fresh in [(14, True), (15, False), (16, True), (17, False), (25, True)]:
         from_zero = stepper.loss(0, cursor)
         assert (abs(stepper.update(0, cursor)[0].item() - from_zero) < 1e-6) == fresh
+
+
+def test_a_spike_is_rolled_back(shards, tmp_path):
+    metrics = harmed_run(shards, tmp_path, family="awd-lstm", architecture=SHAPES["awd-lstm"])
+    assert curve(tmp_path, "rollbacks") == {85: 1}
+    assert metrics["valid_loss"] < metrics["unigram_loss"]
 
 
 @pytest.mark.parametrize("zero", [0, 2])
