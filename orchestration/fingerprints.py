@@ -1,6 +1,7 @@
 """Hashes of file contents, remembered so that a large input is read once."""
 
 import json
+import re
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ from lmkiln.storage import Location
 
 # File times are coarse, so a file changed this recently could change again without its stamp showing it.
 _SETTLED_NANOSECONDS = 2 * 10**9
+_STAGED = re.compile(r"/staged/[0-9a-f]{20}/")
 
 
 def digest(value: Any) -> str:
@@ -48,7 +50,8 @@ def _names(files: Sequence[Location]) -> list[str]:
 
 def fingerprint(files: Sequence[Location], memo: Location, remember: bool) -> str:
     """Depends on the files' order, content and paths below their common folder, and not on where that folder is."""
-    if all(file.is_s3 for file in files):  # an ETag stands for the content, so nothing is downloaded
+    # An ETag stands for the content, so nothing is downloaded. A staged copy is read, to get its original's key.
+    if all(file.is_s3 and not _STAGED.search(file.path) for file in files):
         with ThreadPoolExecutor(16) as pool:
             return digest(list(zip(_names(files), pool.map(Location.stamp, files), strict=True)))
     known = {}

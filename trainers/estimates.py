@@ -50,8 +50,8 @@ def room_of(placement: Placement) -> Room:
 
 def can_probe(placement: Placement) -> bool:
     """A GPU that is at work is left alone, since its job may need the memory."""
-    if not placement.gpu:
-        return True
+    if placement.remote or not placement.gpu:
+        return not placement.remote  # a cluster's hardware may be unlike this machine's
     if not torch.cuda.is_available():
         return False
     free, total = torch.cuda.mem_get_info()

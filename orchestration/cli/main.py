@@ -18,7 +18,7 @@ COMMANDS = {
     "plan": ("workflows.plan", "Check a workflow, and show what would run and what it would cost."),
     "init": ("workflows.init", "Write a built-in recipe as a commented file to edit."),
     **{kind: ("workflows.single_step", (step.__doc__ or "").splitlines()[0]) for kind, step in KINDS.items()},
-    "predict": ("use.predict", "Apply a fine-tuned model to texts."),
+    "predict": ("use.predict", "Apply a fine-tuned model to texts or a file, or find a word's neighbours."),
     "embed": ("use.embed", "Turn texts into vectors."),
     "generate": ("use.generate", "Continue a prompt with a causal language model."),
     "submit": ("cluster.submit", "Run a workflow on a cluster, as a Ray job or through Slurm or KubeRay."),

@@ -7,6 +7,7 @@ import site
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 from lmkiln.environment import NO_TELEMETRY, variables
 from lmkiln.errors import InputError
 from lmkiln.orchestration.cluster.interrupts import handlers_kept
+from lmkiln.storage import Location
 
 TOKEN_REMEDY = (
     "put that in RAY_AUTH_TOKEN, or its file's path in RAY_AUTH_TOKEN_PATH. "
@@ -51,6 +53,13 @@ def private_home() -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="lmkiln-ray-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         yield {"HOME": home, _USERS_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+
+
+def appears(marker: Location) -> bool:
+    deadline = time.monotonic() + 10  # network file systems show a new file late
+    while not marker.exists() and time.monotonic() < deadline:
+        time.sleep(0.2)
+    return marker.exists()
 
 
 def meeting_place() -> dict[str, str]:

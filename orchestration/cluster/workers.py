@@ -3,7 +3,6 @@
 import os
 import signal
 import socket
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +10,11 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 
 from lmkiln.errors import InputError
-from lmkiln.orchestration.cluster.connection import enter_worker, meeting_place, use_node_interface
+from lmkiln.orchestration.cluster.connection import appears, enter_worker, meeting_place, use_node_interface
 from lmkiln.step import STOP_FILE
 from lmkiln.storage import Location
 
 DRIVER_MARKER = "driver"
-_SECONDS_TO_APPEAR = 10  # network file systems show a new file late
 
 
 @dataclass
@@ -40,7 +38,7 @@ class _GroupBackend(Backend):
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         for rank, (node, fault) in enumerate(worker_group.execute(_check_in, backend_config)):
-            if fault or not _appears(backend_config.markers / str(rank)):
+            if fault or not appears(backend_config.markers / str(rank)):
                 raise InputError(
                     f"the worker on {node} {fault or 'wrote a file that the driver cannot see in'} "
                     f"{backend_config.work}; use a store that every node can read and write at the same address"
@@ -48,13 +46,6 @@ class _GroupBackend(Backend):
         if backend_config.networked:
             place = worker_group.execute_single(0, meeting_place)
             worker_group.execute(lambda: os.environ.update(place))
-
-
-def _appears(marker: Location) -> bool:
-    deadline = time.monotonic() + _SECONDS_TO_APPEAR
-    while not marker.exists() and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return marker.exists()
 
 
 def _check_in(config: GroupConfig) -> tuple[str, str]:
@@ -65,7 +56,7 @@ def _check_in(config: GroupConfig) -> tuple[str, str]:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     node = f"{socket.gethostname()} ({ray.util.get_node_ip_address()})"
     try:
-        if not _appears(config.markers / DRIVER_MARKER):
+        if not appears(config.markers / DRIVER_MARKER):
             return node, "cannot see the driver's files in"
         content = (config.markers / DRIVER_MARKER).read_bytes()
         (config.markers / str(ray.train.get_context().get_world_rank())).write_bytes(content)

@@ -99,9 +99,8 @@ class Needs:
             if self._is_held(f"{path}/lock"):
                 config = Entry(self.store, path).latest_start().get("config", {})
                 self._use(self._named_in(config), RUNNING)
-                begun = {other for other, step in self.contents.steps.items() if step.config}
-                if not (config and ("reads" in config or begun.issuperset(config["steps"].values()))):
-                    self._keep(things, RUNNING)  # its record does not say what the steps to come will read
+                if "reads" not in config:
+                    self._keep(things, RUNNING)  # it has not yet recorded what its steps will read
         for path in self._records("jobs"):
             ended = self.contents.read(f"{path}/outcome.json") if f"{path}/outcome.json" in self.contents.files else {}
             if "report" not in ended or ended["status"] == "stopped":  # it waits, runs, or may be queued again

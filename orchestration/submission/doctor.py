@@ -12,12 +12,12 @@ from typing import Any, Literal
 
 from lmkiln.environment import variables
 from lmkiln.errors import InputError
-from lmkiln.orchestration.cluster.connection import connection, uses_cluster
+from lmkiln.orchestration.cluster.connection import appears, connection, uses_cluster
 from lmkiln.orchestration.store import Store
 from lmkiln.orchestration.submission.inputs import file_inputs
 from lmkiln.orchestration.submission.job_server import root_cause
 from lmkiln.orchestration.submission.nodes import Node, answers, probed_nodes
-from lmkiln.orchestration.submission.probe import MISSING, REDUCED_BYTES, appears
+from lmkiln.orchestration.submission.probe import MISSING, REDUCED_BYTES
 from lmkiln.orchestration.tracking.tracker import external_uri, is_server
 from lmkiln.orchestration.workflow import Workflow
 from lmkiln.storage import Location

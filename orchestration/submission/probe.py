@@ -10,21 +10,13 @@ from typing import Any
 
 from lmkiln import __version__
 from lmkiln.errors import InputError
-from lmkiln.orchestration.cluster.connection import enter_worker, meeting_place, use_node_interface
+from lmkiln.orchestration.cluster.connection import appears, enter_worker, meeting_place, use_node_interface
 from lmkiln.storage import Location
 
 MISSING = "missing"
 REDUCED_BYTES = 16 * 2**20
 _LIBRARIES = ("torch", "deepspeed", "ray", "pyarrow", "numpy", "tokenizers", "pydantic")
-_SECONDS_TO_APPEAR = 10  # network file systems show a new file late
 _ROUNDS = 3
-
-
-def appears(marker: Location) -> bool:
-    deadline = time.monotonic() + _SECONDS_TO_APPEAR
-    while not marker.exists() and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return marker.exists()
 
 
 def _version(library: str) -> str:

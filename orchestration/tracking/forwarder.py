@@ -4,6 +4,7 @@ import gc
 import os
 import re
 import select
+import signal
 import sys
 import time
 from functools import cache
@@ -72,6 +73,7 @@ def main(store: Store) -> int:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it must record a pre-emption, and it ends with its driver
     status = main(Store(Location(sys.argv[1])))
     sys.stdout.flush()
     os._exit(status)  # the driver is waiting, and unloading MLflow takes half a second

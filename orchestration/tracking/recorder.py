@@ -89,7 +89,8 @@ class Recorder:
         plan, record, failure = self.plan, EventLog(self.plan.entry.events), None
         steps = {name: node.entry.path for name, node in plan.shown.items()}
         written = [name for name in steps if name == written_name(name)]
-        self._begin(record, plan.entry, plan.workflow.name, None, params={}, config={"steps": steps})
+        reads = sorted({value for node in plan.nodes.values() for _, value in references(node.step)})
+        self._begin(record, plan.entry, plan.workflow.name, None, params={}, config={"steps": steps, "reads": reads})
         record.emit("story", parts={"steps": self._steps(name for name in written if plan.nodes[name].published)})
         record.flush()
         try:
