@@ -19,6 +19,7 @@ from lmkiln.trainers.model_folder import Blueprint
 from lmkiln.trainers.objective import Batch
 from lmkiln.trainers.packing import Framed, Framer
 from lmkiln.trainers.tasks.task import Answer, Task
+from lmkiln.trainers.tasks.whole_text import WholeText
 
 Item = TypeVar("Item")
 _BATCH_SIZE = 64
@@ -78,7 +79,8 @@ class Model:
         A masked LM answers `{"masks": [...]}`, with the likeliest `{"token": ..., "score": ...}` for each `[MASK]`.
         """
         task = self.module
-        several_parts = isinstance(inputs, tuple) and len(self.input_names) > 1 and len(inputs) > 1
+        pair = isinstance(inputs, tuple) and self._takes_either and len(inputs) == 2
+        several_parts = pair or (isinstance(inputs, tuple) and len(self.input_names) > 1 and len(inputs) > 1)
         if isinstance(inputs, str | Mapping) or (several_parts and isinstance(inputs[0], str)):
             return self.predict([inputs])[0]
         parts = [self._parts(given) for given in _rows(inputs)]
@@ -94,13 +96,20 @@ class Model:
             raise InputError(f"{self.folder} is a {name} model; fine-tune it before asking for predictions")
         return self.module
 
+    @property
+    def _takes_either(self) -> bool:
+        """One text or a pair."""
+        return isinstance(self.module, Task) and self.module.pairs is None
+
     def _parts(self, given: Any) -> tuple[list[str], bool]:
         """An input's texts, and whether they came as a list."""
         if isinstance(given, Mapping):
             if missing := [name for name in self.input_names if name not in given]:
                 raise InputError(f"an input has no '{missing[0]}'; give each one {' and '.join(self.input_names)}")
-            either = isinstance(self.module, Task) and self.module.pairs is None and "text_pair" in given
+            either = self._takes_either and "text_pair" in given
             values = [given[name] for name in (*self.input_names, *["text_pair"] * either)]
+            if isinstance(self.module, WholeText):
+                _checked(values)  # a list in one field is no pair
             given = values if len(values) > 1 else values[0]
         if not _is_list(given):
             return _checked([given]), False
@@ -157,12 +166,13 @@ class Model:
             answers[owner]["masks"].append([{"token": w, "score": s} for w, s in zip(words, scores, strict=True)])
         return answers
 
-    def embed(self, texts: str | Sequence[str]) -> NDArray[np.float32]:
+    def embed(self, texts: Any) -> NDArray[np.float32]:
         """The mean state of each text's tokens, cut to the model's length: [len(texts), width]."""
-        if isinstance(texts, str):
+        if isinstance(texts, str | Mapping):
             return self.embed([texts]).squeeze(0)
         backbone, vocabulary = self.module.backbone, self.module.vocabulary
-        texts, frame = _checked(texts), Framer(backbone, vocabulary)
+        texts = _checked(row.get("text", row) if isinstance(row, Mapping) else row for row in _rows(texts))
+        frame = Framer(backbone, vocabulary)
         vectors = torch.empty(len(texts), backbone.width)
         for first in range(0, len(texts), _EXAMPLES_AT_ONCE):
             framed = [frame(ids) for ids in vocabulary.encode(texts[first : first + _EXAMPLES_AT_ONCE])]

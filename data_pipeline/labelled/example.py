@@ -1,5 +1,6 @@
 """What every reader of labelled files gives, and the options that they share."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -43,3 +44,22 @@ class Reading(Config):
     """The encoding of the files."""
     label_separator: Annotated[str | None, Field(min_length=1)] = None
     """What parts several labels in one cell, for multi-label classification. Lists in JSON or Parquet need none."""
+
+    def likeliest(self, role: str) -> list[str]:
+        """Names that come before the obvious ones."""
+        return []
+
+    def after(self, lineage: Sequence[Mapping[str, Any]]) -> "Reading":
+        """For use with a trained model: where a file has the columns that it was trained on, those are read."""
+        trained = lineage[-1] if lineage else {}
+        separator = self.label_separator or trained.get("label_separator")
+        return _Rereading(
+            columns=self.columns, encoding=self.encoding, label_separator=separator, trained=trained.get("columns", {})
+        )
+
+
+class _Rereading(Reading):
+    trained: dict[str, Any]
+
+    def likeliest(self, role: str) -> list[str]:
+        return [name] if isinstance(name := self.trained.get(role), str) else []

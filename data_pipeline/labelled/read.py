@@ -56,7 +56,12 @@ def _examples(task: str, request: Request) -> list[Example]:
 
 
 def read_inputs(
-    task: str, file_or_text: str | Location, reading: Reading, pairs: bool | None, format: str | None = None
+    task: str,
+    file_or_text: str | Location,
+    reading: Reading,
+    pairs: bool | None,
+    format: str | None = None,
+    note: Note = lambda _: None,
 ) -> list[tuple[Example, dict[str, Any]]]:
     """Each input, with no label, and its row. With a `format`, a string is the text itself and not a file's name."""
     if format is not None and format not in PIPED_FORMATS:
@@ -72,7 +77,7 @@ def read_inputs(
     if not table.rows:
         return []
     pairs = pairs if task in ("classify", "regress") else None
-    examples, selection = READERS[task](Request(table, reading, lambda _: None, labelled=False, pairs=pairs))
+    examples, selection = READERS[task](Request(table, reading, note, labelled=False, pairs=pairs))
     return list(zip(examples, selection.whole_rows(), strict=True))
 
 

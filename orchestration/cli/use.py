@@ -1,66 +1,73 @@
 """The commands that use a model."""
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import lmkiln
 from lmkiln.data_pipeline.files import decoded, format_suffix
 from lmkiln.data_pipeline.labelled.example import Example, Reading
 from lmkiln.data_pipeline.labelled.read import PIPED_FORMATS, read_inputs
-from lmkiln.errors import InputError
 from lmkiln.orchestration.cli.command import Parser
 from lmkiln.orchestration.cli.flags import add_flags, options_from
-from lmkiln.orchestration.cli.records import beside, write_records
+from lmkiln.orchestration.cli.records import beside, output_file, write_records
 from lmkiln.orchestration.progress import say
 from lmkiln.orchestration.references import locate_files
 from lmkiln.storage import Location
 
 _MODEL_HELP = "A model's folder, or a reference such as hf:ORG/NAME."
-_DATA_SUFFIXES = ("txt", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "conll", "conllu")
+_DATA_SUFFIXES = ("txt", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "conll", "conllu", "zip", "tar", "tgz")
+_JSON = re.compile(r'\s*\[?\s*\{\s*"')
 Row = Mapping[str, Any]
+
+
+def _is_file_name(text: str) -> bool:
+    """A name that is misspelt must be refused, and not answered as a text."""
+    is_data = format_suffix(Location(f"/{text}")) in _DATA_SUFFIXES and not re.match("https?://", text)
+    return (is_data and " " not in text) or ("." in text and os.path.isfile(text))  # noqa: PTH113, as Path raises on long texts
 
 
 def _arguments(parser: Parser) -> argparse.Namespace:
     parser.add_argument("model", help=_MODEL_HELP)
     parser.add_argument(
-        "texts", nargs="*", default=[], metavar="TEXT", help="Texts, in which a tab parts a pair, or one file."
+        "texts", nargs="*", default=[], metavar="TEXT", help="Texts, in which a tab parts a pair, or files."
     )
     parser.add_argument("--input", metavar="FILE", help="A file or glob of inputs. By default stdin.")
-    parser.add_argument("--input-format", choices=PIPED_FORMATS, help="Of stdin. [lines, or jsonl if it begins with {]")
-    parser.add_argument("--output", metavar="FILE", help="The file to write. By default stdout.")
+    parser.add_argument("--input-format", choices=PIPED_FORMATS, help="Of stdin. [jsonl if it begins so, or lines]")
+    parser.add_argument("--output", metavar="FILE", help="The .jsonl or .csv file to write. By default stdout.")
     parser.add_argument("--format", choices=("jsonl", "csv"), help="Of the output. [by its name, or jsonl]")
     parser.add_argument("--device", default="auto", help="cpu, cuda or cuda:NUMBER. [auto]")
     add_flags(parser, Reading, parser.wants_help)
     arguments = parser.read()
     if arguments.input and arguments.texts:
         parser.error("texts and --input cannot be given together")
-    lone = arguments.texts[0] if len(arguments.texts) == 1 and "--" not in parser.arguments else ""
-    if format_suffix(Location(f"/{lone}")) in _DATA_SUFFIXES and len(lone) < 255 and Path(lone).is_file():
-        arguments.input, arguments.texts = lone, []
-    arguments.files = locate_files(arguments.input) if arguments.input else []
-    arguments.output = Location.of(arguments.output) if arguments.output else None
-    if arguments.output and (arguments.output in arguments.files or arguments.output.info().type.name == "Directory"):
-        raise InputError(f"--output {arguments.output} is an input or a folder; name another file")
+    names = [arguments.input] if arguments.input else []
+    if arguments.texts and "--" not in parser.arguments and all(map(_is_file_name, arguments.texts)):
+        names, arguments.texts = arguments.texts, []
+    arguments.files = [file for name in names for file in locate_files(name)]
+    arguments.output = output_file(arguments.output, arguments.files) if arguments.output else None
     return arguments
 
 
-def _read(arguments: argparse.Namespace, task: str, pairs: bool | None) -> list[tuple[Example, Row]]:
-    reading, given = Reading.parse(options_from(arguments, Reading)), arguments.input_format
+def _read(
+    arguments: argparse.Namespace, task: str, pairs: bool | None, lineage: Sequence[Row] = ()
+) -> list[tuple[Example, Row]]:
+    reading, given = Reading.parse(options_from(arguments, Reading)).after(lineage), arguments.input_format
     if arguments.files:
-        return [found for file in arguments.files for found in read_inputs(task, file, reading, pairs, given)]
+        return [found for file in arguments.files for found in read_inputs(task, file, reading, pairs, given, say)]
     text = "".join(decoded([sys.stdin.buffer.read()], reading.encoding, Location("stdin")))
-    return list(read_inputs(task, text, reading, pairs, given or ("jsonl" if text.startswith('{"') else "lines")))
+    usual = "jsonl" if _JSON.match(text) else "csv" if reading.columns else "lines"
+    return list(read_inputs(task, text, reading, pairs, given or usual, say))
 
 
 def _write(arguments: argparse.Namespace, rows: Sequence[Row], answers: Sequence[Row]) -> None:
     """Rows of a table come back beside their answers. So do bare texts in CSV, where a row must explain itself."""
     as_csv = (arguments.format or (arguments.output and format_suffix(arguments.output))) == "csv"
-    echo = as_csv or any(set(row) - {"text", "text_pair"} for row in rows)
-    records = [beside(row, answer) for row, answer in zip(rows, answers, strict=True)] if echo else answers
-    write_records(records, as_csv, arguments.output)
+    echo = as_csv or arguments.files or any(set(row) - {"text", "text_pair"} for row in rows)
+    write_records(beside(rows, answers) if echo else answers, as_csv, arguments.output)
 
 
 def _texts(arguments: argparse.Namespace) -> tuple[list[str], list[Row]]:
@@ -85,7 +92,7 @@ def predict(parser: Parser) -> None:
         most_parts = -1 if "choices" in model.input_names else 1
         answers = model.predict([text.split("\t", most_parts) for text in texts] if parted else texts)
     else:
-        found = _read(arguments, model.task.name, model.task.pairs)
+        found = _read(arguments, model.task.name, model.task.pairs, model.blueprint.lineage)
         rows, answers = [row for _, row in found], model.answers([example for example, _ in found])
     _write(arguments, rows, answers)
     if cut := sum("truncated" in answer for answer in answers):

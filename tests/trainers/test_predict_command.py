@@ -3,13 +3,15 @@
 import csv
 import io
 import json
+import random
 import sys
 
 import pytest
 
 import lmkiln
 from lmkiln.orchestration.cli.main import main
-from tests.trainers.task_data import CASES, tuned
+from tests.support import TOPICS, run_step, sentence
+from tests.trainers.task_data import CASES, tuned, untrained
 from tests.trainers.test_tasks import rounded
 
 
@@ -60,3 +62,30 @@ def test_empty_lines_keep_their_place(shards, printed):
     ]
     vectors = [found["embedding"] for found in printed("embed", folder, stdin="hens\n\n")]
     assert vectors == lmkiln.load(folder).embed(["hens", ""]).tolist()
+
+
+def test_the_column_that_was_trained_on_is_read_again(shards, printed, tmp_path):
+    rows = [f"news,{sentence(topic, random.Random(n))},{topic}\n" for n in range(20) for topic in TOPICS]
+    (file := tmp_path / "train.csv").write_text("title,body,label\n" + "".join(rows), encoding="utf-8")
+    options = {"task": "classify", "train": [file], "columns": {"text": "body"}, "batch_size": 8, "learning_rate": 0.01}
+    folder, _ = run_step(tmp_path, "finetune", model=untrained(shards, "modern-bert"), **options)
+    assert all(record["label"] == record["input_label"] for record in printed("predict", folder, file))
+    assert run_step(tmp_path / "again", "evaluate", model=folder, data=[file])[1]["accuracy"] == 1
+    assert len(printed("predict", folder, "--columns", "text=body", stdin=file.read_text())) == len(rows)
+
+
+@pytest.mark.parametrize("arguments", [["nwe.csv", "--output", "old.csv"], ["gulls", "--output", "old.xlsx"]])
+def test_a_misspelt_file_or_an_unwritable_format_is_refused(shards, tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    (old := tmp_path / arguments[-1]).write_text("kept")
+    assert main(["predict", str(tuned(shards, "modern-bert", "classify")[0]), *arguments]) == 2
+    assert old.read_text() == "kept"
+
+
+def test_odd_rows_change_no_other_row(shards, printed, tmp_path):
+    folder, text = tuned(shards, "modern-bert", "tag")[0], "gulls   cross the reef."
+    (file := tmp_path / "in.csv").write_text(f"text\n{text}\n[1]\n")
+    records = printed("predict", folder, file, file)
+    assert len(records) == 4
+    assert records[0]["offsets"] == lmkiln.load(folder).predict(text)["offsets"]
+    assert printed("predict", folder, stdin='{ "id": 1, "text": "gulls \\ud83d"}')[0]["text"] == "gulls \ud83d"

@@ -84,6 +84,7 @@ def test_entities(task, sentences):
 def test_schemes_become_bio():
     assert to_bio(["I-PER", "I-PER", "O", "I-LOC", "B-LOC"]) == ["B-PER", "I-PER", "O", "B-LOC", "B-LOC"]
     assert to_bio(["U-A", "B-A", "L-A", "I-A", "-", "A_B", "A_I"]) == ["B-A", "B-A", "I-A", "B-A", "O", "B-A", "I-A"]
+    assert to_bio(["B_LC", "I", "O", "B", "M", "E"]) == ["B-LC", "I-LC", "O", "B-span", "I-span", "I-span"]
     assert not marks_entities(["NN", "VB", "-LRB-", "S", "IN", "E"])
 
 

@@ -80,6 +80,7 @@ def test_a_word_that_the_tokenizer_drops_keeps_its_place(shards, monkeypatch):
     [
         ("B-PER 0 B-LOC", "O O O", "'0' is among tags that mark entities"),
         ("B-PER O O", "B-LOC O O", "valid:1: no training row has the label 'LOC'"),
+        ("NN VB NN", "NN JJ NN", "no training row has the label 'JJ'"),
         ("NN NN NN", "NN NN NN", "every word has the same tag"),
     ],
 )
@@ -87,6 +88,13 @@ def test_tags_that_do_not_fit_together_are_refused(train, valid, message):
     splits = [[Example(("",), tuple(tags.split()), f"{name}:1")] for name, tags in [("train", train), ("valid", valid)]]
     with pytest.raises(InputError, match=message):
         Tag.options_for(*splits)
+
+
+def test_a_few_unseen_parts_of_speech_are_mistakes(shards):
+    start, words = lmkiln.load(untrained(shards, "bert")).module, [(n, n + 1) for n in range(40)]
+    train, valid = (Example(("a" * 40,), ("NNG", *["JKS"] * 38, last), words=words) for last in ("NNG", "NNG+JKS"))
+    task = Tag(start.backbone, start.vocabulary, **Tag.options_for([train], [valid]))
+    assert task.score([valid], [{"tags": train.label}])["accuracy"] == 39 / 40
 
 
 def test_an_answer_is_found_in_any_window_or_nowhere(shards):

@@ -83,7 +83,7 @@ def _tallies(models: Sequence[Model], options: Evaluate, reporter: Reporter) -> 
     """Each model's, and the number of examples or documents."""
     challenger, folder = models[0].module, models[0].folder
     if isinstance(challenger, Task):
-        given = labelled_examples(challenger, options, reporter) if options.data else held_out.read_held_out(folder)
+        given = labelled_examples(models[0], options, reporter) if options.data else held_out.read_held_out(folder)
         examples = _unseen(given, models, held_out.trained_on, reporter)
         challenger.check(examples)
         return [tally_examples(model, examples) for model in models], len(examples)

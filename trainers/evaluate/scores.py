@@ -94,14 +94,15 @@ def _score_text(model: Model, options: Evaluate, reporter: Reporter) -> Metrics:
     return {**language_metrics(nats, scored, text_bytes), "tokens": scored}
 
 
-def labelled_examples(task: Task, options: Evaluate, reporter: Reporter) -> list[Example]:
+def labelled_examples(model: Model, options: Evaluate, reporter: Reporter) -> list[Example]:
+    reading = options.after(model.blueprint.lineage)
     return read_examples(
-        task.name, options.data, options, "train" if options.split == "train" else "valid", reporter.note
+        model.task.name, options.data, reading, "train" if options.split == "train" else "valid", reporter.note
     )
 
 
 def _score_task(model: Model, task: Task, options: Evaluate, context: Context) -> Metrics:
-    examples = labelled_examples(task, options, context.reporter)
+    examples = labelled_examples(model, options, context.reporter)
     task.check(examples)
     answers = model.answers(examples)
     write_report(task, examples, answers, context.output / REPORT, context.reporter)

@@ -44,6 +44,7 @@ class QuestionAnswering(Task):
 
     name = "qa"
     metric = "f1"
+    scoring = "Scores are SQuAD's, over words. For a Korean, Japanese or Chinese question, KorQuAD's over characters."
     per_token = True
     usual_length = 384
     pairs = True

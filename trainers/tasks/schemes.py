@@ -6,7 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 OUTSIDE = "O"
-_MARKED = re.compile(r"(?P<part>[BIMESLU])[-_](?P<kind>.+)|(?P<kind2>.+)[-_](?P<part2>[BIES])|(?P<part3>[BIES])")
+_UNNAMED = "span"
+_MARKED = re.compile(r"(?P<part>[BIMESLU])[-_](?P<kind>.+)|(?P<kind2>.+)[-_](?P<part2>[BIES])|(?P<part3>[BIMES])")
 
 
 class Entity(NamedTuple):
@@ -23,7 +24,7 @@ def parse(tag: str) -> tuple[str, str] | None:
     found = _MARKED.fullmatch(tag)
     if not found:
         return None
-    return found["part"] or found["part2"] or found["part3"], found["kind"] or found["kind2"] or "span"
+    return found["part"] or found["part2"] or found["part3"], found["kind"] or found["kind2"] or _UNNAMED
 
 
 def marks_entities(tags: Iterable[str]) -> bool:
@@ -38,8 +39,8 @@ def entities(tags: Sequence[str]) -> list[Entity]:
     going_on = False
     for place, tag in enumerate(tags):
         part, kind = parse(tag) or (OUTSIDE, "")
-        if going_on and part in "IMEL" and kind == found[-1].kind:
-            found[-1] = Entity(kind, found[-1].first, place + 1)
+        if going_on and part in "IMEL" and kind in (found[-1].kind, _UNNAMED):  # some files write B_PER, then a bare I
+            found[-1] = Entity(found[-1].kind, found[-1].first, place + 1)
         elif part != OUTSIDE:
             found.append(Entity(kind, place, place + 1))
         going_on = part in "BIM"

@@ -27,12 +27,13 @@ class Verdict:
 def tally(verdicts: Sequence[Verdict], classes: Sequence[str]) -> Numbers:
     """A row for each verdict: 1, its sums, and then for each class how often it was right, wanted and found."""
     sums = np.array([(1, *verdict.sums) for verdict in verdicts], float)
-    counts, numbers = np.zeros((len(verdicts), 3, len(classes))), {name: n for n, name in enumerate(classes)}
+    counts = np.zeros((len(verdicts), 3, len(classes) + 1))  # the last stands for any class that the model lacks
+    numbers = {name: number for number, name in enumerate(classes)}
     for row, verdict in zip(counts, verdicts, strict=True):
         for wanted, found in verdict.outcomes:
             for kind, name in enumerate([wanted if wanted == found else None, wanted, found]):
                 if name is not None:
-                    row[kind, numbers[name]] += 1
+                    row[kind, numbers.get(name, -1)] += 1
     return np.hstack([sums, counts.reshape(len(verdicts), -1)])
 
 

@@ -1,7 +1,7 @@
 """A tag for each word or character: named entities, parts of speech and the like."""
 
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from statistics import fmean
@@ -24,6 +24,8 @@ from lmkiln.trainers.tasks.schemes import OUTSIDE, entities, marks_entities, par
 from lmkiln.trainers.tasks.scoring import ClassCounts, Numbers, Verdict, ratio
 from lmkiln.trainers.tasks.task import Answer, Feature, Places, Task, padded
 
+_ENTITY_SCORING = "An entity is right if its kind and both ends are, as in CoNLL's scorer and seqeval's default mode."
+_MOST_UNSEEN_SHARE = 0.05
 _UNLIKELY = -4.0  # a CRF's first score for entering an entity in its middle
 
 
@@ -32,12 +34,16 @@ def _classes(examples: Sequence[Example], spans: bool) -> Sightings:
     tags = sightings((tag, example.place) for example in examples for tag in example.label)
     if not spans:
         return tags
-    kinds = []
     for tag, place in tags.items():
-        if not (parsed := parse(tag)):
+        if not parse(tag):
             raise InputError(f"{place}: '{tag}' is among tags that mark entities; write O, or B-KIND and I-KIND")
-        kinds += [(parsed[1], place)] * (parsed[0] != OUTSIDE)
-    return sightings(kinds)
+    return sightings((entity.kind, example.place) for example in examples for entity in entities(example.label))
+
+
+def _has_many_unseen(examples: Sequence[Example], known: Collection[str]) -> bool:
+    """Joined parts of speech, as Korean has, are an open set. A few that training lacks are scored as mistakes."""
+    tags = [tag in known for example in examples for tag in example.label]
+    return tags.count(False) > _MOST_UNSEEN_SHARE * len(tags)
 
 
 def _marks_entities(examples: Sequence[Example]) -> bool:
@@ -62,6 +68,7 @@ class Tag(Task):
         self.labels, self.characters, self.spans = labels, characters, marks_entities(labels)
         self.metric = "f1" if self.spans else "accuracy"
         self.classes = sorted({kind for label in labels for kind, _, _ in entities([label])}) if self.spans else labels
+        self.scoring = _ENTITY_SCORING if self.spans else "The tags mark no entities, so each word is scored alone."
         self._numbers = {label: number for number, label in enumerate(labels)}
         self.crf = None
         if crf:
@@ -71,7 +78,8 @@ class Tag(Task):
     @classmethod
     def options_for(cls, train: Sequence[Example], valid: Sequence[Example]) -> dict[str, Any]:
         spans = _marks_entities(train)
-        labels = learnable(_classes(train, spans), _classes(valid, spans))
+        seen, tested = _classes(train, spans), _classes(valid, spans)
+        labels = learnable(seen, tested if spans or _has_many_unseen(valid, seen) else {})
         labels = [OUTSIDE, *(f"{part}-{kind}" for kind in labels for part in "BI")] if spans else labels
         if len(labels) < 2:
             raise InputError(f"{train[0].place}: every word has the same tag; check `columns`")
@@ -84,12 +92,13 @@ class Tag(Task):
         return rarest([{e.kind for e in entities(one.label)} if spans else set(one.label) for one in examples])
 
     def check(self, examples: Sequence[Example]) -> None:
-        refuse_unknown(_classes(examples, self.spans), self.classes)
+        if self.spans or _has_many_unseen(examples, self._numbers):
+            refuse_unknown(_classes(examples, self.spans), self.classes)
 
     def example_of(self, texts: Sequence[str], listed: bool) -> Example:
         """A list holds the words."""
         if self.characters or not listed:
-            return Example(("".join(texts),))
+            return Example((("" if all(len(text) == 1 for text in texts) else " ").join(texts),))
         starts = accumulate((len(word) + 1 for word in texts), initial=0)
         words = tuple((start, start + len(word)) for word, start in zip(texts, starts, strict=False))
         return Example((" ".join(texts),), words=words)

@@ -56,6 +56,8 @@ class Task(Objective):
     plot_axes: ClassVar[tuple[str, str]] = ("", "")
     metric: str
     """The score, higher being better, that picks the best checkpoint."""
+    scoring: str = ""
+    """Which definition its scores follow, where there are several."""
     input_names: tuple[str, ...] = ("text",)
     classes: Sequence[str] = ()
     """The labels that its verdicts' outcomes name."""
@@ -181,7 +183,8 @@ class Task(Objective):
         raise NotImplementedError
 
     def score(self, examples: Sequence[Example], answers: Sequence[Answer]) -> Metrics:
-        parts = (slice(start, start + 1024) for start in range(0, len(examples), 1024))  # classes can be thousands
+        most = max(1, 2**20 // (1 + len(self.classes)))  # a tally has columns for each class
+        parts = (slice(start, start + most) for start in range(0, len(examples), most))
         return self.summarise(np.sum([self.tallies(examples[part], answers[part]).sum(0) for part in parts], 0))
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from lmkiln.data_pipeline.labelled.columns import Names, Selection, select_rows
+from lmkiln.data_pipeline.labelled.columns import Names, Selection, plain, select_rows
 from lmkiln.data_pipeline.labelled.example import Example, Reading
 from lmkiln.data_pipeline.labelled.table import Table
 from lmkiln.errors import InputError
@@ -47,7 +47,18 @@ class Request:
         """The rows by role, with a label if one is wanted. `lists` are the roles whose cells may be lists."""
         required = [*required, *["label"] * self.labelled]
         columns = self._columns(*required, *optional) | more
-        return select_rows(self.table, columns, required, optional, obvious, lists, self.note)
+        names = {role: [*map(plain, self.reading.likeliest(role)), *usual] for role, usual in obvious.items()}
+        selection = select_rows(self.table, columns, required, optional, names, lists, self.note)
+        if "text" in names and "text" not in columns and selection.has_header:
+            self._name_the_text(selection, names["text"])
+        return selection
+
+    def _name_the_text(self, selection: Selection, likely: Sequence[str]) -> None:
+        """Where another column might have been meant, say which is read."""
+        found, header = selection.layout.found, selection.names
+        others = [name for column, name in enumerate(header) if column not in found.values()]
+        if "text" in found and any(plain(name) in (*likely, "body") or not self.labelled for name in others):
+            self.note(f"{self.table.file}: the text is the column `{header[found['text']]}`; `columns` names another")
 
 
 Reader = Callable[[Request], tuple[list[Example], Selection]]

@@ -29,7 +29,7 @@ def read(request: Request) -> tuple[list[Example], Selection]:
 def sentences(request: Request, selection: Selection) -> list[Example]:
     """With no labels yet, and with their words wherever the file has parted them."""
     records = selection.records
-    if not (request.labelled or any(isinstance(structure(values["text"]), list) for _, values in records)):
+    if not (request.labelled or all(isinstance(structure(values["text"]), list) for _, values in records)):
         return [Example((values["text"],), None, place) for place, values in records]
     words = [items(record, "text") for record in records]
     if len(records) > 1 and not selection.is_nested("text") and all(len(found) <= 1 for found in words):
