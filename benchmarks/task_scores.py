@@ -27,13 +27,13 @@ RUNS = {
         "valid": "korsts/sts-dev.tsv.gz",
         "max_examples": 1500,
     },
-    "klue-nli": {**KOREAN, "task": "classify", "train": "klue/klue-nli-v1.1_dev.json.gz"},
+    "klue-nli": {**KOREAN, "task": "classify", "train": "klue/klue-nli-v1.1_dev.json.gz", "epochs": 4},
     "klue-ner": {**KOREAN, "task": "tag", "train": "klue/klue-ner-v1.1_dev.tsv.gz", "batch_size": 16},
     "korquad": {
         **KOREAN,
         "task": "qa",
         "train": "korquad/KorQuAD_v1.0_dev.json.gz",
-        "max_examples": 800,
+        "max_examples": 2400,
         "batch_size": 8,
     },
 }

@@ -20,7 +20,7 @@ def is_plain(content: Content, task: str, reading: Reading) -> bool:
     names = (seq2seq.NAMES if task == "seq2seq" else OBVIOUS_NAMES)["text"]
     has_header = len(header) > 1 and any(plain(name) in names for name in header)
     is_conll = task in ("tag", "parse") and "conll" in content.file.name.lower()
-    is_trec = task == "classify" and content.lines[1:] and all(map(trec.LINE.match, filter(None, content.lines)))
+    is_trec = task == "classify" and content.lines and all(map(trec.LINE.match, filter(None, content.lines)))
     return not (has_header or is_conll or is_trec)
 
 

@@ -18,7 +18,7 @@ from lmkiln.orchestration.progress import say
 from lmkiln.orchestration.references import locate_files
 from lmkiln.storage import Location
 
-_MODEL_HELP = "A model's folder, or a reference such as hf:ORG/NAME."
+_MODEL_HELP = "A model's folder, or a reference such as hf:ORG/NAME or models:/NAME@champion."
 _DATA_SUFFIXES = ("txt", "csv", "tsv", "json", "jsonl", "parquet", "xlsx", "conll", "conllu", "zip", "tar", "tgz")
 _JSON = re.compile(r'\s*\[?\s*\{\s*"')
 Row = Mapping[str, Any]
@@ -32,6 +32,7 @@ def _is_file_name(text: str) -> bool:
 
 def _arguments(parser: Parser) -> argparse.Namespace:
     parser.add_argument("model", help=_MODEL_HELP)
+    parser.add_store()
     parser.add_argument(
         "texts", nargs="*", default=[], metavar="TEXT", help="Texts, in which a tab parts a pair, or files."
     )
@@ -81,7 +82,7 @@ def predict(parser: Parser) -> None:
     from lmkiln.trainers.vectors.queries import VectorModel
 
     arguments = _arguments(parser)
-    model = lmkiln.load(arguments.model, device=arguments.device)
+    model = lmkiln.load(arguments.model, device=arguments.device, store=arguments.store)
     if isinstance(model, VectorModel):
         texts, rows = _texts(arguments)
         _write(arguments, rows, model.predict(texts))
@@ -101,7 +102,10 @@ def predict(parser: Parser) -> None:
 
 def embed(parser: Parser) -> None:
     arguments = _arguments(parser)
-    model, (texts, rows) = lmkiln.load(arguments.model, device=arguments.device), _texts(arguments)
+    model, (texts, rows) = (
+        lmkiln.load(arguments.model, device=arguments.device, store=arguments.store),
+        _texts(arguments),
+    )
     _write(arguments, rows, [{"embedding": vector} for vector in model.embed(texts).tolist()])
 
 
@@ -109,7 +113,12 @@ def generate(parser: Parser) -> None:
     from lmkiln.trainers.generation import Sampling
 
     parser.add_argument("model", help=_MODEL_HELP)
+    parser.add_store()
     parser.add_argument("prompt", nargs="?", default="", help="The text to continue.")
     add_flags(parser, Sampling, parser.wants_help)
     arguments = parser.read()
-    print(lmkiln.load(arguments.model).generate(arguments.prompt, **options_from(arguments, Sampling)))
+    print(
+        lmkiln.load(arguments.model, store=arguments.store).generate(
+            arguments.prompt, **options_from(arguments, Sampling)
+        )
+    )

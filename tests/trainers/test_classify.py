@@ -95,7 +95,7 @@ def test_a_fraction_of_an_epoch_and_a_held_out_tenth(bert, tmp_path):
 def test_pairs_numbers_as_labels_and_empty_texts(bert, tmp_path):
     (train := tmp_path / "train.csv").write_text("premise,hypothesis,label\nhens,goats,1\ngulls,,2\nreef,barn,10\n")
     model = lmkiln.load(run_step(tmp_path, "finetune", model=bert, task="classify", train=[train], valid=[train])[0])
-    assert [note["text"] for note in events(tmp_path, "note")][:1] == ["2 examples have an empty text"]
+    assert events(tmp_path, "note")[0]["text"].endswith(f"have an empty text, the first at {train}:3")
     assert set(model.module.labels) == {"1", "2", "10"}
     assert model.predict(("hens", "goats")) == model.predict([["hens", "goats"]])[0]
     with pytest.raises(InputError, match="takes pairs"):

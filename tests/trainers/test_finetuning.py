@@ -150,7 +150,7 @@ def test_a_split_is_stratified_named_and_steady_as_rows_are_added(shards, tmp_pa
     )
     held = read_held_out(Location.of(folder))
     assert sorted(example.label for example in held) == ["rare"] * 4 + ["usual"] * 36
-    assert "a stratified tenth of `train` is held out: 40 examples" in events(tmp_path, "note")[0]["text"]
+    assert "40 of the 400 examples are held out (stratified)" in events(tmp_path, "note")[0]["text"]
     grown = load_examples(options_of(model="any", task="classify", train=[write_records(train, rows)]))
     assert sum(trained_on(Location.of(folder), grown.valid)) <= 4
     assert sum(trained_on(Location.of(folder), grown.train)) >= 356

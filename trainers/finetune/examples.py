@@ -45,7 +45,7 @@ def _hold_out(task: type[Task], examples: Sequence[Example]) -> tuple[list[Examp
     if not held:
         raise InputError(f"{examples[0].place}: no label has two examples, so none can be held out; check `columns`")
     train, valid = ([e for e, unit in zip(examples, units, strict=True) if (unit in held) == side] for side in (0, 1))
-    return train, valid, "a tenth of the documents" if grouped else "a stratified tenth"
+    return train, valid, "whole documents" if grouped else "stratified"
 
 
 def _sample(task: type[Task], examples: Sequence[Example], count: int, seed: int) -> list[Example]:
@@ -64,10 +64,8 @@ def load_examples(options: Finetune) -> Examples:
     valid = read_examples(task.name, options.valid, options, "valid", notes.append) if options.valid else []
     task_options = task.options_for(whole, valid)
     if not valid:
-        train, valid, share = _hold_out(task, whole)
-        notes.append(f"no `valid` was given, so {share} of `train` is held out: {len(valid):,} examples")
+        train, valid, manner = _hold_out(task, whole)
+        notes.append(f"no `valid` was given, so {len(valid):,} of the {len(whole):,} examples are held out ({manner})")
     if options.max_examples:
         train = _sample(task, train, options.max_examples, options.seed)
-    if empty := sum(not all(example.texts) for example in (*train, *valid)):
-        notes.append(f"{empty} examples have an empty text")
     return Examples(train, valid, task_options, notes)

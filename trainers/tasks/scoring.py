@@ -27,7 +27,7 @@ class Verdict:
 def tally(verdicts: Sequence[Verdict], classes: Sequence[str]) -> Numbers:
     """A row for each verdict: 1, its sums, and then for each class how often it was right, wanted and found."""
     sums = np.array([(1, *verdict.sums) for verdict in verdicts], float)
-    counts = np.zeros((len(verdicts), 3, len(classes) + 1))  # the last stands for any class that the model lacks
+    counts = np.zeros((len(verdicts), 3, len(classes) + bool(classes)))  # the last is for labels that it lacks
     numbers = {name: number for number, name in enumerate(classes)}
     for row, verdict in zip(counts, verdicts, strict=True):
         for wanted, found in verdict.outcomes:
