@@ -1,7 +1,6 @@
 """What a matrix found: each setting's mean and spread over its seeds, and the best of them."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,11 +10,10 @@ from lmkiln.orchestration.plan import Node, Plan
 from lmkiln.orchestration.results import headline_text
 from lmkiln.orchestration.store import Store
 from lmkiln.orchestration.workflow import Workflow
-from lmkiln.step import Metrics, Step
+from lmkiln.step import Metrics, Step, lower_is_better
 from lmkiln.storage import Location
 
 FORMAT = 1
-_BETTER_LOWER = re.compile(r"loss|perplexity|bits_per|(^|_)(r?mse|mae|error)($|_)")
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def summarise(settings: Mapping[str, Setting], results: Mapping[str, Metrics], m
 
     def merit(metrics: Metrics) -> float:
         value = metrics[metric]
-        return -math.inf if math.isnan(value) else -value if _BETTER_LOWER.search(metric) else value
+        return -math.inf if math.isnan(value) else -value if lower_is_better(metric) else value
 
     best = max(groups, key=lambda group: merit(group.metrics))
     return Sweep(groups, metric, best, max(best.members, key=lambda name: merit(results[name])))

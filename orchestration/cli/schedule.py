@@ -46,7 +46,9 @@ def _once(scheduler: Scheduler, as_json: bool) -> None:
     if not is_free:
         say(f"{scheduler.name}: another scheduler is running it")
     elif slot and slot.status == "failed":
-        cause = f"the run of {scheduler.label(slot.time)} failed{'' if outcome else f': {slot.error}'}"
+        cause = f"the run of {scheduler.label(slot.time)} failed"
+        if not outcome:
+            cause += f" earlier: {slot.error}\n{scheduler.after_failure(slot)}; `lmkiln run` does not wait for that"
         raise InputError(cause) if outcome and outcome.bad_input else TrainingError(cause)
     elif not outcome:
         upcoming = scheduler.schedule.next_after(scheduler.clock())

@@ -8,6 +8,7 @@ from typing import Any
 from lmkiln.errors import InputError
 from lmkiln.orchestration.listing import File, files_in
 from lmkiln.orchestration.store import MANIFEST_FORMAT, Entry, Store
+from lmkiln.storage import Location
 
 MANIFEST, REMOVED = "manifest.json", "removed.json"
 """A manifest gets the second name when its output is removed."""
@@ -39,6 +40,14 @@ _THINGS = (
 
 def group_of(path: str) -> str:
     return next(group for group, start in _GROUPS.items() if re.match(start, path))
+
+
+def without_own_files(store: Store, files: list[Location]) -> list[Location]:
+    """A folder or glob of inputs may have the store within it. Every run would then give the next something new."""
+    inside = f"{store.root.path.rstrip('/')}/"
+    if all(file.path.startswith(inside) for file in files):  # they were asked for
+        return files
+    return [f for f in files if not f.path.startswith(inside) or group_of(f.path[len(inside) :]) == "other files"]
 
 
 @dataclass

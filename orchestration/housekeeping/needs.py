@@ -48,10 +48,15 @@ class Needs:
 
     def unneeded(self) -> list[Thing]:
         """Newest first, so that nothing outlasts what it refers to. Raises if the registry does not answer."""
-        self._keep(self._named_in(Registered(self.store).addresses()), REGISTERED)
+        registered = Registered(self.store).addresses()
+        self._keep(self._named_in(registered), REGISTERED)
         for path, step in self.contents.steps.items():
-            if step.config.get("kind") == "promote" and set(step.cursors) - {cursor_file(step.entry).name}:
-                self._keep([path], REGISTERED)  # in another MLflow, which cannot be asked
+            if step.config.get("kind") == "promote":
+                is_elsewhere = set(step.cursors) - {cursor_file(step.entry).name}  # that MLflow cannot be asked
+                # Its challenger may equal a version that another step made. If it were trained again it would be a
+                # new model, and one that was rolled back would return.
+                if is_elsewhere or _version_of(step) in registered:
+                    self._keep([path], REGISTERED)
         found = [thing for path, thing in self.contents.things.items() if thing.files and path not in self.reasons]
         return sorted(found, key=lambda thing: -thing.written)
 
@@ -91,14 +96,21 @@ class Needs:
                 times[found[1]] = max(times.get(found[1], 0), file.time * (found[2] != "lock"))
         return times
 
+    def _asked_for(self, since: float) -> Iterator[str]:
+        for path, step in self.contents.steps.items():
+            stamp = self.contents.files.get(f"{self.store.stamps.name}/{step.entry.stamp.name}")
+            if stamp and stamp.time >= since:
+                yield path
+
     def _keep_running(self) -> None:
         things = self.contents.things
         held = set(filter(self._is_held, {thing.lock for thing in things.values()}))
         self._use([path for path, thing in things.items() if thing.lock in held], RUNNING)
         for path in self._records("workflows"):
             if self._is_held(f"{path}/lock"):
-                config = Entry(self.store, path).latest_start().get("config", {})
-                self._use(self._named_in(config), RUNNING)
+                start = Entry(self.store, path).latest_start()
+                self._use(self._named_in(config := start.get("config", {})), RUNNING)
+                self._use(self._asked_for(start.get("time", 0)), RUNNING)  # after a matrix, steps get their keys late
                 if "reads" not in config:
                     self._keep(things, RUNNING)  # it has not yet recorded what its steps will read
         for path in self._records("jobs"):
@@ -113,11 +125,7 @@ class Needs:
     def _keep_recent(self) -> None:
         contents, since = self.contents, self.since
         self._use([path for path, time in self._records("steps").items() if time >= since], RECENT)
-        for path, step in contents.steps.items():
-            if (
-                stamp := contents.files.get(f"{self.store.stamps.name}/{step.entry.stamp.name}")
-            ) and stamp.time >= since:
-                self._use([path], RECENT)
+        self._use(self._asked_for(since), RECENT)
         # MLflow's copy is written whenever a record is sent, which is no use of the step.
         written = [path for path, thing in contents.things.items() if thing.written >= since]
         self._use([path.removesuffix("/work") for path in written if path not in self._step_of_run], RECENT)
@@ -160,6 +168,11 @@ def _inputs(step: Step, is_lineage: bool) -> list[Any]:
     done_with = {name for name, mark in marks.items() if mark.is_earlier and not (is_lineage and "model" in mark.kinds)}
     parts = (step.config.get("options", {}), step.config.get("key", {}))
     return [value for part in parts for name, value in part.items() if name not in {"resolved", *done_with}]
+
+
+def _version_of(promotion: Step) -> str | None:
+    config = promotion.config
+    return f"models:/{config['options']['name']}/{config['metrics']['version']}" if promotion.is_finished else None
 
 
 def _shared(step: Step) -> str:

@@ -17,5 +17,6 @@ class Registered(Registry):
                 versions += (page := client.search_model_versions(page_token=page.token))
         for version in versions:
             source = (version.source or "").replace("runs:/", "mlflow-artifacts/")
+            found += [f"models:/{version.name}/{version.version}"]
             found += [source, f"mlflow-artifacts/{version.run_id}", version.tags.get(ENTRY_TAG, "")]
         return found

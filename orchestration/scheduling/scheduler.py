@@ -8,12 +8,11 @@ from typing import NoReturn
 from lmkiln.errors import InputError, TrainingError
 from lmkiln.orchestration import remote_lease
 from lmkiln.orchestration.fingerprints import digest
-from lmkiln.orchestration.kinds import KINDS
 from lmkiln.orchestration.progress import say
 from lmkiln.orchestration.schedule import Schedule
 from lmkiln.orchestration.scheduling.attempt import Outcome, Request, attempt
-from lmkiln.orchestration.scheduling.state import Ledger, Slot, State
-from lmkiln.orchestration.scheduling.traces import steps_run, steps_used
+from lmkiln.orchestration.scheduling.state import Ledger, Slot, State, Status
+from lmkiln.orchestration.scheduling.traces import status_of, steps_run, steps_used
 from lmkiln.orchestration.scheduling.webhook import notify, take_address
 from lmkiln.orchestration.store import Store, lease_if_free
 from lmkiln.orchestration.workflow import load_workflow
@@ -52,6 +51,9 @@ class Scheduler:
 
     def label(self, moment: datetime) -> str:
         return f"{self.schedule.local(moment):%a %Y-%m-%d %H:%M %Z}"
+
+    def after_failure(self, slot: Slot) -> str:
+        return f"trying again at {self.label(slot.retry_at)}" if slot.retry_at else "giving up until the next time"
 
     def _say(self, slot: Slot, text: str) -> str:
         say(line := f"{self.name}, {self.label(slot.time)}: {text}")
@@ -152,20 +154,18 @@ class Scheduler:
             if outcome.interrupted:
                 raise KeyboardInterrupt
 
-    def _trace(self, state: State, slot: Slot) -> set[str]:
-        """Note what the slot has used and run. Returns the kinds of the steps that made something new."""
+    def _trace(self, state: State, slot: Slot) -> Status:
+        """Note what the slot has used and run. Returns what that comes to if the slot has succeeded."""
         ran = steps_run(self.ledger, self.name)
         slot.steps, state.used = list(ran), sorted({*state.used, *steps_used(self.ledger)})
-        return set(ran.values()) - {"promote"}  # which is never cached
+        return status_of(ran.values())
 
     def _conclude(self, state: State, slot: Slot, outcome: Outcome) -> None:
         now = slot.ended = self.clock()
         state.jobs = outcome.jobs
         if not outcome.error:
             state.used = []
-            kinds = self._trace(state, slot)
-            trained = any("model" in KINDS[kind].produces for kind in kinds if kind in KINDS)
-            slot.status, slot.error = "trained" if trained else "updated" if kinds else "unchanged", ""
+            slot.status, slot.error = self._trace(state, slot), ""
             state.add(self.schedule, state.due(self.schedule, now), "skipped")
             self._say(slot, f"{slot.status}{'; ran ' * bool(slot.steps)}{', '.join(slot.steps)}")
             self.ledger.write(state)
@@ -180,8 +180,7 @@ class Scheduler:
         slot.status, slot.error, slot.failures = "failed", error, slot.failures + 1
         if slot.failures <= self.schedule.retries:
             slot.retry_at = now + self.schedule.wait_after(slot.failures)
-        then = f"trying again at {self.label(slot.retry_at)}" if slot.retry_at else "giving up until the next time"
-        line = self._say(slot, f"failed, {then}: {error}")
+        line = self._say(slot, f"failed, {self.after_failure(slot)}: {error}")
         try:
             self._trace(state, slot)
             self.ledger.write(state)

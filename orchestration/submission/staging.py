@@ -10,6 +10,7 @@ from pathlib import Path
 
 from lmkiln.errors import InputError
 from lmkiln.orchestration.fingerprints import digest, fingerprint
+from lmkiln.orchestration.housekeeping.contents import without_own_files
 from lmkiln.orchestration.progress import say
 from lmkiln.orchestration.references import locate_files
 from lmkiln.orchestration.store import Store
@@ -82,7 +83,7 @@ def stage_inputs(workflow: Workflow, store: Store) -> Moves:
     local = [given for given in file_inputs(workflow) if given.is_this_machines]  # first, in case one is missing
     moves, known = [], dict[tuple[object, ...], list[str]]()
     for (step, option), group in groupby(local, lambda given: (given.step, given.option)):
-        inputs = list(group)
+        inputs = [replace(given, files=without_own_files(store, given.files)) for given in group]
         key = tuple((given.base, given.written) for given in inputs)  # a matrix's members share theirs
         if key not in known:
             with workflow.origin.blaming(step, option):

@@ -26,6 +26,8 @@ _LONGEST_VALUE = 5000
 _SEGMENTS_AT_ONCE = 200
 _MOST_NOTES = 200
 _DESCRIPTION = "mlflow.note.content"
+# The data that a model was scored on stays in the store: more people can read MLflow, and they pass models on.
+_USERS_TEXTS = re.compile(r"evaluation/(?!trained-)")
 _CODE_TAGS = {
     "lmkiln": "lmkiln.version",
     "lmkiln_commit": "lmkiln.commit",
@@ -184,5 +186,7 @@ class _Sender:
     def _artifact(self, location: Location, name: str) -> None:
         files = {"": location} if location.is_file() else {file: location / file for file in location.walk()}
         for relative, file in files.items():
+            if _USERS_TEXTS.match(relative):
+                continue
             folder = posixpath.join(name, posixpath.dirname(relative)).rstrip("/")
             self.client.log_artifact(self.cursor.run_id, str(file.local_path()), folder or None)

@@ -171,6 +171,16 @@ def test_a_running_workflow_keeps_what_its_later_steps_may_read(copy, told):
         assert copy.tidy("--days", "0") == ({"text", "vocab"} if told else EVERYTHING)
 
 
+def test_a_running_workflow_keeps_the_steps_that_it_came_to_after_a_matrix(copy):
+    record = EventLog((entry := copy.store.workflow(HEX)).events)
+    record.emit("start", config={"steps": {}, "reads": []})
+    record.flush()
+    time.sleep(0.02)  # file times are coarse
+    copy.entry("vocab").note_use()
+    with lease(entry.folder / "lock"):
+        assert copy.tidy("--days", "0") == {"text", "vocab"}
+
+
 def test_a_run_that_begins_after_the_survey_keeps_what_it_found_cached(copy):
     survey = Survey(copy.store, 30)
     plan = Plan(load_workflow(flow(copy.source, "text", "vocab", "data")), copy.store)
@@ -225,6 +235,19 @@ def test_a_registered_model_keeps_all_that_it_descends_from(copy, how):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("LMKILN_STORE", str(copy.root))
             assert len(lmkiln.load("models:/news@champion").embed(["gulls"])) == 1
+
+
+def test_a_step_whose_model_equals_a_version_is_kept_until_that_is_deleted(copy):
+    """Trained again, it could bring back a version that was rolled back."""
+    for changes in ({}, {"warm_start": str(copy.outputs["gpt"])}):
+        workflow = flow(copy.source, **changes)
+        workflow["steps"]["live"] = {"kind": "promote", "model": "step:gpt", "name": "news"}
+        steps = copy.run(workflow)
+        assert steps["live"]["metrics"]["version"] == 1
+    copy.tidy("--days", "0")
+    assert steps["gpt"]["status"] == "done" and Path(steps["gpt"]["output"]).exists()
+    open_client(copy.store).delete_model_version("news", "1")
+    assert copy.tidy("--days", "0") == set() and not Path(steps["gpt"]["output"]).exists()
 
 
 def test_nothing_is_removed_while_the_registry_does_not_answer(copy, monkeypatch):

@@ -20,6 +20,7 @@ from lmkiln.orchestration.scheduling import scheduler as scheduling
 from lmkiln.orchestration.scheduling import webhook
 from lmkiln.orchestration.scheduling.attempt import Outcome, Request, _carry_out
 from lmkiln.orchestration.scheduling.scheduler import Scheduler
+from lmkiln.orchestration.scheduling.traces import status_of
 from lmkiln.orchestration.store import Store, lease
 from lmkiln.orchestration.submission import ray_job
 from tests.orchestration.buckets import s3_endpoint, s3_store  # noqa: F401
@@ -308,6 +309,20 @@ def test_the_history_says_what_each_slot_did(world, tmp_path, untracked):
     assert len(state.used) == 2
 
 
+@pytest.mark.parametrize(
+    ("ran", "status"),
+    [
+        ({"promote": {}, "matrix": {"steps": 5}}, "unchanged"),
+        ({"export": {}}, "updated"),
+        ({"shards": {}, "pretrain": {"steps": 0}}, "updated"),
+        ({"finetune": {"steps": 5}, "promote": {}}, "trained"),
+        ({"vectors": {}}, "trained"),
+    ],
+)
+def test_only_training_counts_as_trained(ran, status):
+    assert status_of([{"kind": kind, "metrics": metrics} for kind, metrics in ran.items()]) == status
+
+
 def test_the_command_shows_times_and_history_and_its_status_is_the_latest_slots(world, capfd):
     def schedule(*arguments):
         return main(["schedule", "flow.yaml", "--store", "store", *arguments]), *capfd.readouterr()
@@ -323,6 +338,7 @@ def test_the_command_shows_times_and_history_and_its_status_is_the_latest_slots(
     world.during = lambda: Outcome("no such file", bad_input=True)
     assert [schedule("--once")[0], schedule("--once")[0], len(world.requests)] == [2, 1, 1]
     assert "no such file" in schedule("--show")[1]
+    assert "no such file\ngiving up until the next time" in schedule("--once")[2]
     assert schedule("--once", "--show")[0] == 2
     world.during = Outcome
     status, shown, _ = schedule("text.dedup=false", "--once", "--json")

@@ -20,6 +20,7 @@ from lmkiln.orchestration.tracking import tracker, usage
 from lmkiln.orchestration.tracking.client import open_client
 from lmkiln.orchestration.tracking.record import forward
 from lmkiln.orchestration.tracking.tracker import Tracker, markers
+from lmkiln.storage import Location
 from tests.servers import closed_address, serving
 from tests.support import LMKILN, events, write_documents
 
@@ -175,6 +176,14 @@ def test_a_record_that_goes_on_after_a_deletion_is_sent_whole(what, store):
     attempt(entry, [3], "FINISHED")
     _, run = sent(entry)
     assert (run.info.lifecycle_stage, loss_steps(client, run.info.run_id)) == ("active", [1, 2, 3])
+
+
+def test_a_models_held_out_texts_stay_in_the_store(store, gpt):
+    log = attempt(entry := store.step("pretrain", "key"), [1])
+    log.artifact(Location.of(gpt), "model")
+    log.flush()
+    sent_copy = Location.of(artifacts(sent(entry)[1])) / "model"
+    assert set(Location.of(gpt).walk()) - set(sent_copy.walk()) == {"evaluation/held-out-texts.json"}
 
 
 @pytest.mark.parametrize("transfer", [pytest.param(shutil.move, marks=pytest.mark.system), shutil.copytree])
