@@ -33,6 +33,7 @@ class Tuning:
 
     learning_rate: float | None = None
     """By default from the family and the width."""
+    epochs: float = 3
     layer_decay: float = 1
     gradual: bool = False
     """Unfreeze one layer after another."""

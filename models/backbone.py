@@ -18,6 +18,8 @@ class Tokens(NamedTuple):
     segments: Tensor | None = None  # [rows, length]: 1 in the second text of a pair; by default 0
     spellings: Tensor | None = None  # [distinct, longest]: UTF-8 bytes plus 1, then 0s; only if `reads_spelling`
     words: Tensor | None = None  # [rows, length, 2]: the spellings of a token's word up to its end, and from its start
+    vectors: Tensor | None = None  # [distinct, size]: the pretrained vector that goes with each spelling
+    features: Tensor | None = None  # [rows, length, layers, width]: the states of a frozen language model
 
 
 class Backbone(nn.Module):
@@ -36,6 +38,10 @@ class Backbone(nn.Module):
     def layer_states(self, tokens: Tokens) -> list[Tensor]:
         """The embeddings and each layer's states, as wide as `config.layer_widths`. The last is what a call gives."""
         raise NotImplementedError
+
+    def word_states(self, first: Tensor, last: Tensor) -> Tensor:
+        """From the states of words' first and last tokens, those that have seen all of each word."""
+        return last if self.causal else (first + last) / 2
 
     def sequence_head(self, outputs: int) -> tuple[nn.Module, nn.Linear]:
         """Two new layers from a pooled state to scores."""

@@ -8,6 +8,7 @@ from typing import Any
 from lmkiln.errors import InputError, suggest
 from lmkiln.models.architecture import SIZES, Architecture, TransformerConfig
 from lmkiln.models.recurrent.architectures import AwdLstmConfig, ElmoConfig, EnsembleConfig
+from lmkiln.models.recurrent.bilstm_config import BiLstmConfig
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ FAMILIES = {
     "awd-lstm": Family("recurrent-lm", {}, architecture=AwdLstmConfig),
     "elmo": Family("bidirectional-lm", {}, architecture=ElmoConfig),
 }
-_FOR_TASKS_ONLY: list[type[Architecture]] = [EnsembleConfig]
+_FOR_TASKS_ONLY: list[type[Architecture]] = [EnsembleConfig, BiLstmConfig]
 ARCHITECTURES = {kind.kind: kind for kind in [family.architecture for family in FAMILIES.values()] + _FOR_TASKS_ONLY}
 """By their names in stored models."""
 

@@ -18,6 +18,7 @@ from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError, TrainingError
 from lmkiln.models.architecture import Architecture, TransformerConfig
 from lmkiln.models.families import ARCHITECTURES
+from lmkiln.models.recurrent.bilstm_config import BiLstmConfig
 from lmkiln.storage import Location
 from lmkiln.trainers.foreign import ForeignModel
 from lmkiln.trainers.language_models import CausalLM, MaskedLM
@@ -81,6 +82,14 @@ def load_weights(module: torch.nn.Module, folder: Location) -> None:
     fill_weights(module, weights_in(folder), folder)
 
 
+def _vocabulary_in(folder: Location, backbone: str) -> Vocabulary:
+    if backbone != BiLstmConfig.kind:
+        return Vocabulary.load(folder)
+    from lmkiln.trainers.bilstm.words import WordVocabulary  # it may hold a model, and so imports this module
+
+    return WordVocabulary.load(folder)
+
+
 class _NoRandomWeights(TorchFunctionMode):
     """Drawing weights that are then overwritten would be most of the time that loading takes."""
 
@@ -114,7 +123,7 @@ class Blueprint:
         return cls(
             stored["family"],
             ARCHITECTURES[kind].parse(stored["architecture"], lambda _: f"{folder}: "),
-            Vocabulary.load(folder),
+            _vocabulary_in(folder, kind),
             stored["objective"],
             stored["objective_options"],
             tuple(stored["lineage"]),

@@ -49,6 +49,16 @@ class TrainingData(Protocol):
     def collate(self, samples: Sequence[int]) -> Batch: ...
 
 
+class RichVocabulary(Vocabulary):
+    """One that tells a backbone more of each token than its id."""
+
+    def enrich(
+        self, tokens: Tokens, framed: Sequence[Framed], starts: NDArray[np.int64], device: torch.device
+    ) -> Tokens:
+        """Takes what `pack` made of `framed`. It may compute on `device`, and its result is on the CPU."""
+        raise NotImplementedError
+
+
 class Objective(nn.Module):
     name: ClassVar[str]
     term_weights: Mapping[str, float]
@@ -74,6 +84,8 @@ class Objective(nn.Module):
     def pack(self, framed: Sequence[Framed]) -> tuple[Tokens, NDArray[np.int64]]:
         """Sequences as the backbone takes them, and where each starts, counted through all rows."""
         tokens, starts = pack(framed, self.vocabulary.special["pad"])
+        if isinstance(self.vocabulary, RichVocabulary):
+            return self.vocabulary.enrich(tokens, framed, starts, next(self.parameters()).device), starts
         written = (
             (place, token.text)
             for start, sequence in zip(starts.tolist(), framed, strict=True)

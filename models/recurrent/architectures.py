@@ -11,7 +11,7 @@ from lmkiln.models.architecture import Architecture, Chance, Tuning, width_in
 if TYPE_CHECKING:
     from lmkiln.models.backbone import Backbone
 
-_CELL_BYTES = 64  # kept for the backward pass, for each token and cell
+CELL_BYTES = 64  # kept for the backward pass, for each token and cell
 _FILTER_BYTES = 100  # likewise for each token and filter, over the bytes of its word
 _ULMFIT = Tuning(learning_rate=0.01, layer_decay=1 / 2.6, gradual=True, slanted=True)
 # Layers and width.
@@ -116,7 +116,7 @@ class AwdLstmConfig(LstmConfig):
         return sum(4 * cells * (inputs + cells + 1) for inputs, cells in pairwise(self.layer_widths))
 
     def layer_bytes(self, length: int, gpu: bool) -> int:
-        return _CELL_BYTES * length * self.hidden
+        return CELL_BYTES * length * self.hidden
 
 
 class ElmoConfig(LstmConfig):
@@ -171,7 +171,7 @@ class ElmoConfig(LstmConfig):
         return super().flops_per_token(length, predicted_share * min(1, 1.5 * self.negatives / self.vocab_size))
 
     def layer_bytes(self, length: int, gpu: bool) -> int:
-        return length * (2 * _CELL_BYTES * self.hidden + _FILTER_BYTES * self.filters // self.layers)
+        return length * (2 * CELL_BYTES * self.hidden + _FILTER_BYTES * self.filters // self.layers)
 
 
 class EnsembleConfig(RecurrentConfig):

@@ -63,6 +63,9 @@ class AwdLstm(RecurrentBackbone):
     def layer_states(self, tokens: Tokens) -> list[Tensor]:
         return self.read(tokens, layers=1 + len(self.layers))[0]
 
+    def word_states(self, first: Tensor, last: Tensor) -> Tensor:
+        return first if self.config.backward else last
+
     def pool(self, states: Tensor, sequences: Tensor, count: int) -> Tensor:
         return pool_text(states, sequences, count, self.config.backward)
 

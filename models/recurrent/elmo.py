@@ -54,6 +54,9 @@ class Elmo(RecurrentBackbone):
     def forward(self, tokens: Tokens) -> Tensor:
         return self.layer_states(tokens)[-1]
 
+    def word_states(self, first: Tensor, last: Tensor) -> Tensor:
+        return torch.cat([last.chunk(2, -1)[0], first.chunk(2, -1)[1]], -1)
+
     def pool(self, states: Tensor, sequences: Tensor, count: int) -> Tensor:
         onward, back = states.chunk(2, -1)
         return torch.cat([pool_text(onward, sequences, count, False), pool_text(back, sequences, count, True)], 1)

@@ -36,6 +36,12 @@ class Unpacking:
         """From [rows, length] to windows of [steps, sequences]. Past a sequence's end they hold what is never used."""
         return [values.flatten()[places.clamp_max(self._nowhere - 1)] for places in self._places]
 
+    def unpack_states(self, states: Tensor) -> list[Tensor]:
+        """Likewise from [rows, length, width], in one look-up, so that the backward pass makes one gradient."""
+        places = torch.cat([places.flatten() for places in self._places]).clamp_max(self._nowhere - 1)
+        windows = states.flatten(0, 1).index_select(0, places).split([places.numel() for places in self._places])
+        return [window.view(*places.shape, -1) for window, places in zip(windows, self._places, strict=True)]
+
     def repack(self, windows: Sequence[Tensor]) -> Tensor:
         """From windows of [steps, sequences, width] to [rows, length, width]."""
         places = torch.cat([places.flatten() for places in self._places])

@@ -1,4 +1,4 @@
-# ELMo: a language model that reads the spelling of words in both directions, and a tagger on top of it.
+# ELMo: a language model that reads the spelling of words in both directions, and a tagger that mixes its layers.
 # Paths are relative to this file. `lmkiln plan elmo.yaml` checks them and estimates the cost.
 name: elmo
 steps:
@@ -12,5 +12,18 @@ steps:
   # `tiny` and `mini` suit CPUs. `base` is the paper's model.
   bilm: {kind: pretrain, data: step:data, model: elmo-tiny, tokens: 10M}
 
-  # One word and its tag on each line, and a blank line after each sentence.
-  tagger: {kind: finetune, model: step:bilm, task: tag, crf: true, train: train.conll, valid: valid.conll, epochs: 8}
+  # For Korean, take fasttext. To import vectors, write `source: FILE` in place of `corpus` and `type`.
+  words: {kind: vectors, corpus: step:text, type: skip-gram}
+
+  tagger:
+    kind: finetune
+    model: step:words  # word vectors and a character CNN feed a new BiLSTM
+    # The biLM stays frozen. The task learns a weight for each of its layers, which the report shows.
+    features: step:bilm
+    features_from: mix
+    features_at: input  # or output, or both
+    task: tag
+    crf: true
+    # One word and its tag on each line, and a blank line after each sentence.
+    train: train.conll
+    valid: valid.conll

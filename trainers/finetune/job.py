@@ -15,8 +15,10 @@ from lmkiln.data_pipeline.labelled.example import Example
 from lmkiln.errors import InputError
 from lmkiln.step import Metrics
 from lmkiln.storage import Location
+from lmkiln.trainers.bilstm.words import WordVocabulary
 from lmkiln.trainers.checkpoints import saving
 from lmkiln.trainers.distributed import join_group
+from lmkiln.trainers.finetune.bilstm import learnt_mixes, new_bilstm
 from lmkiln.trainers.finetune.ensemble import check_ensemble, ensemble_of
 from lmkiln.trainers.finetune.examples import Examples, load_examples
 from lmkiln.trainers.finetune.held_out import EVALUATION, write_held_out
@@ -75,17 +77,31 @@ def _steps_in(epochs: float, data: ExampleData) -> int:
     return max(1, math.ceil(round(epochs * data.per_epoch, 6)))  # 1.1 * 50 is a little over 55
 
 
-def finetuning_job(options: Finetune, examples: Examples, device: torch.device) -> Job:
-    start = Blueprint.read(Location(options.model))
+def _first_model(options: Finetune, examples: Examples) -> tuple[Blueprint, Task]:
+    if not options.starts_bilstm:
+        start = Blueprint.read(Location(options.model))
+        blueprint = task_blueprint(options, start, examples.task_options)
+        return blueprint, load_start(options, start, blueprint)
+    texts = list(dict.fromkeys(text for example in examples.train for text in example.texts))
+    start = new_bilstm(options, texts, options.task == "tag" and examples.task_options["characters"])
     blueprint = task_blueprint(options, start, examples.task_options)
-    task = load_start(options, start, blueprint)
+    task = blueprint.build(options.seed)
+    assert isinstance(task, Task)
+    return blueprint, task
+
+
+def finetuning_job(options: Finetune, examples: Examples, device: torch.device) -> Job:
+    blueprint, task = _first_model(options, examples)
     train, valid = (ExampleData(task, split, options.batch_size, options.seed) for split in examples[:2])
     features, rows = [*train.features, *valid.features], None
+    if isinstance(task.vocabulary, WordVocabulary):
+        task.vocabulary.cache_features((sequence for feature in features for sequence in feature.sequences), device)
     # An output layer may share the table, and reads all of it.
     if hasattr(task.backbone, "embedding") and "lm" not in task.term_weights:
         used = set().union(*(sequence.ids for feature in features for sequence in feature.sequences))
         rows = task.backbone.embedding = UsedRows(task.backbone.embedding, used)
-    steps, every = _steps_in(options.epochs, train), _steps_in(options.valid_every, train)
+    epochs = options.epochs or blueprint.architecture.tuning.epochs
+    steps, every = _steps_in(epochs, train), _steps_in(options.valid_every, train)
     validation = Validation(
         len(valid.features),
         valid.collate,
@@ -143,7 +159,9 @@ def finetune(options: Finetune, workplace: Workplace, gpu: bool) -> Metrics:
         elif scorer.best != metrics[task.metric]:  # the best model is from before a resume
             answers = Model(own, device).answers(examples.valid)
         write_held_out(workplace.output, examples.train, examples.valid, other)
-        write_report(task, examples.valid, answers, workplace.output / EVALUATION / REPORT, run.reporter)
+        mixes = learnt_mixes(workplace.output, job.blueprint)
+        metrics |= {f"{place}_{name}": value for place, mix in mixes.items() for name, value in mix.items()}
+        write_report(task, examples.valid, answers, workplace.output / EVALUATION / REPORT, run.reporter, mixes)
     examples_per_token = len(examples.train) / sum(feature.size for feature in train.features)
     return {
         **metrics,

@@ -40,7 +40,7 @@ def optimization(
         layers[-1].append(task.head)
     decay, unfreeze_every = options.layer_decay or tuning.layer_decay, options.unfreeze_every
     if unfreeze_every is None:  # an epoch for each layer, or less where the whole model would have too little time
-        unfreeze_every = tuning.gradual * min(1, options.epochs / (2 * len(layers)))
+        unfreeze_every = tuning.gradual * min(1, (options.epochs or tuning.epochs) / (2 * len(layers)))
     groups: list[Group] = []
     first_steps = dict.fromkeys(_LEAST_RATES, 0.0)
     for depth, layer in enumerate([nn.ModuleList([task.pooler, task.scores]), *layers]):

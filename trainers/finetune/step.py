@@ -1,16 +1,21 @@
 """The `finetune` step."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from lmkiln.artifact import DESCRIPTION, read_description
 from lmkiln.config import Count
 from lmkiln.data_pipeline.labelled.example import Reading
+from lmkiln.errors import InputError
+from lmkiln.models.architecture import Architecture
+from lmkiln.models.recurrent.bilstm_config import BiLstmConfig, BiLstmShape
 from lmkiln.step import Estimate, Files, Input, Metrics, Placement
 from lmkiln.storage import Location
 from lmkiln.trainers.options import TrainingStep, Workplace
 
+_USUAL_BILSTM_PARAMETERS = 1.5e6
 _TASKS_WITH = {
     "crf": ("tag",),
     "both_orders": ("classify", "regress"),
@@ -28,8 +33,8 @@ class Finetune(TrainingStep, Reading):
     version = 2
     headline = ("accuracy", "majority_accuracy", "pearson", "f1", "exact_match", "las", "uas", "chrf", "bleu")
 
-    model: Annotated[str, Input(("model",), foreign=True)]
-    """The model or checkpoint to start from."""
+    model: Annotated[str, Input(("model", "vectors"), lambda value: value == BiLstmConfig.kind, foreign=True)]
+    """The model or checkpoint to start from. Word vectors feed a new BiLSTM, and `bilstm` is one without them."""
     task: Literal["classify", "regress", "tag", "qa", "choice", "parse", "seq2seq"]
     """What to predict."""
     train: Annotated[Files, Field(min_length=1)]
@@ -40,8 +45,8 @@ class Finetune(TrainingStep, Reading):
     """Learn from a stratified sample of this size, which `seed` draws."""
     seq_len: Annotated[int | None, Field(ge=16)] = None
     """The most tokens at once. By default the model's, up to 512 for `tag`, `parse` and `seq2seq` and 384 for `qa`."""
-    epochs: Annotated[float, Field(gt=0, le=10_000)] = 3
-    """Passes over the training examples; may be a fraction."""
+    epochs: Annotated[float | None, Field(gt=0, le=10_000)] = None
+    """Passes over the training examples; may be a fraction. By default 3, and 15 for a BiLSTM."""
     batch_size: PositiveInt = 32
     """Examples, or windows of long ones, in an update over all workers."""
     learning_rate: PositiveFloat | None = None
@@ -71,6 +76,14 @@ class Finetune(TrainingStep, Reading):
     """The weight of a causal model's language-model loss beside the task's. By default 0.5 for GPT-1, and else 0."""
     ensemble_with: Annotated[str | None, Input(("model",))] = None
     """An awd-lstm classifier for the same labels, such as a backward one. The result averages the two models."""
+    features: Annotated[str | None, Input(("model",), foreign=True)] = None
+    """For a new BiLSTM: a pretrained language model, which stays frozen, whose states it reads too."""
+    features_at: Literal["input", "middle", "output", "both"] = "input"
+    """Where they join: before the BiLSTM's two layers, between them (TagLM), after them, or before and after."""
+    features_from: Literal["mix", "top"] = "mix"
+    """A learnt mix of the language model's layers (ELMo), or its top layer (TagLM)."""
+    architecture: dict[str, Any] = Field(default_factory=dict)
+    """For a new BiLSTM: `hidden`, the cells in each direction (128), and `dropout` (0.3)."""
 
     @model_validator(mode="after")
     def _options_suit_the_task(self) -> Self:
@@ -81,15 +94,39 @@ class Finetune(TrainingStep, Reading):
         for option in ("unfreeze_every", "lm_weight"):
             if self.freeze_backbone and getattr(self, option):
                 raise ValueError(f"freeze_backbone and {option} cannot be set together; keep one")
+        for option in ("features_at", "features_from"):
+            if not self.features and getattr(self, option) != Finetune.model_fields[option].default:
+                raise ValueError(f"{option} needs `features`; name a language model there, or remove it")
         return self
+
+    @property
+    def starts_bilstm(self) -> bool:
+        """Whether `model` stands for a BiLSTM that is yet to be made."""
+        if self.model == BiLstmConfig.kind:
+            return True
+        folder = Location(self.model)
+        described = not folder.is_file() and (folder / DESCRIPTION).exists()
+        return described and read_description(folder, "model", "vectors")["kind"] == "vectors"
+
+    def _check_kind_of_model(self) -> None:
+        if self.starts_bilstm:
+            if self.transfer_layers is not None or self.freeze_backbone or self.ensemble_with:
+                raise InputError("a new BiLSTM takes no transfer_layers, freeze_backbone or ensemble_with; remove it")
+        elif self.features or self.architecture:
+            option = "features" if self.features else "architecture"
+            raise InputError(f"{option} is for a new BiLSTM; set `model` to word vectors or to bilstm, or remove it")
 
     def check(self, pending: set[str]) -> None:
         super().check(pending)
+        BiLstmShape.parse(self.architecture, lambda _: "architecture: ")
         if "model" not in pending:
+            self._check_kind_of_model()
+        if not {"model", "features"} & pending:
+            from lmkiln.trainers.finetune.bilstm import new_bilstm
             from lmkiln.trainers.finetune.transfer import check_start
             from lmkiln.trainers.model_folder import Blueprint
 
-            check_start(self, Blueprint.read(Location(self.model)))
+            check_start(self, new_bilstm(self) if self.starts_bilstm else Blueprint.read(Location(self.model)))
         if "train" not in pending:
             from lmkiln.trainers.finetune.examples import load_examples
 
@@ -103,12 +140,16 @@ class Finetune(TrainingStep, Reading):
         from lmkiln.trainers.estimates import estimate_training
         from lmkiln.trainers.model_folder import Blueprint
 
-        parameters = facts.get("parameters", 0)
-        if not parameters and Location(self.model).exists():
-            parameters = Blueprint.read(Location(self.model)).architecture.parameters
-        tokens = self.epochs * sum(Location(file).size() for file in self.train if Location(file).exists()) / 2
-        seconds, memory = estimate_training(self, placement, parameters, 6 * parameters * tokens)
-        return Estimate(seconds, memory, 4 * parameters, {"parameters": parameters})
+        parameters, is_bilstm = facts.get("parameters", 0), self.features or self.starts_bilstm
+        pretrained = self.features if is_bilstm else self.model
+        if not parameters and pretrained and Location(pretrained).exists():
+            parameters = Blueprint.read(Location(pretrained)).architecture.parameters
+        frozen, parameters = (parameters, _USUAL_BILSTM_PARAMETERS) if is_bilstm else (0, parameters)
+        epochs = self.epochs or (BiLstmConfig if is_bilstm else Architecture).tuning.epochs
+        tokens = sum(Location(file).size() for file in self.train if Location(file).exists()) / 2
+        flops = (6 * parameters * epochs + 2 * frozen) * tokens
+        seconds, memory = estimate_training(self, placement, parameters, flops)
+        return Estimate(seconds, memory + 4 * frozen, 4 * (parameters + frozen), {"parameters": parameters})
 
     def fit(self, workplace: Workplace, gpu: bool) -> Metrics:
         from lmkiln.trainers.finetune.job import finetune

@@ -1,7 +1,7 @@
 """One page on a model's answers: its scores, its scores by class, where it goes wrong, and its worst mistakes."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from heapq import nlargest
 from importlib.resources import files
 from typing import Any
@@ -47,8 +47,14 @@ def _plot(points: Sequence[tuple[float, float]], same_scale: bool) -> dict[str, 
 
 
 def write_report(
-    task: Task, examples: Sequence[Example], answers: Sequence[Answer], file: Location, reporter: Reporter
+    task: Task,
+    examples: Sequence[Example],
+    answers: Sequence[Answer],
+    file: Location,
+    reporter: Reporter,
+    mixes: Mapping[str, Mapping[str, float]] | None = None,
 ) -> None:
+    """`mixes` has the weights that were learnt for a frozen model's layers, by where they join."""
     verdicts = [task.judge(example, answer) for example, answer in zip(examples, answers, strict=True)]
     outcomes = Counter(outcome for verdict in verdicts for outcome in verdict.outcomes)
     classes, points = _by_class(outcomes), [verdict.point for verdict in verdicts if verdict.point]
@@ -59,6 +65,7 @@ def write_report(
         task=task.name,
         count=len(examples),
         metrics=task.score(examples, answers),
+        mixes=mixes,
         classes=classes,
         matrix={wanted: [outcomes[wanted, found] for found in in_matrix] for wanted in in_matrix},
         matrix_classes=_MATRIX_CLASSES,

@@ -1,7 +1,7 @@
 """A vectors folder: the words, their table, the splitter that they were trained with, and unknown words."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -57,7 +57,10 @@ class WordVectors:
 
     @classmethod
     def read(cls, folder: Location) -> Self:
-        description = read_description(folder, "vectors")
+        return cls.read_files(folder, read_description(folder, "vectors"))
+
+    @classmethod
+    def read_files(cls, folder: Location, description: Mapping[str, Any]) -> Self:
         try:
             listed = (folder / WORDS).read_json()
             tensors = safetensors.numpy.load_file((folder / TENSORS).local_path())
@@ -69,6 +72,10 @@ class WordVectors:
         return cls(listed["words"], tensors["words"], splitter, description["unknown"], subwords)
 
     def write(self, folder: Location, **details: Any) -> None:
+        describe(folder, "vectors", **self.write_files(folder), **details)
+
+    def write_files(self, folder: Location) -> dict[str, Any]:
+        """Returns the description that `read_files` needs. A model folder holds its vectors in this way."""
         tensors: dict[str, NDArray[Any]] = {"words": np.ascontiguousarray(self.table)}
         if self.subwords:
             tensors |= {"subwords": self.subwords.table, "subword_buckets": self.subwords.buckets}
@@ -78,7 +85,7 @@ class WordVectors:
                 path.chmod(path.parent.stat().st_mode & 0o666)
         (folder / WORDS).write_json({"words": self.words, "nouns": sorted(self.splitter.nouns)})
         ngrams = self.subwords and [self.subwords.fewest, self.subwords.most]
-        describe(folder, "vectors", lowercase=self.splitter.lowercase, unknown=self.unknown, ngrams=ngrams, **details)
+        return {"lowercase": self.splitter.lowercase, "unknown": self.unknown, "ngrams": ngrams}
 
     @property
     def size(self) -> int:
