@@ -42,7 +42,7 @@ class BiLstm(RecurrentBackbone):
     def __init__(self, config: BiLstmConfig) -> None:
         super().__init__(config)
         self.table = nn.Embedding(config.vocab_size, config.word_width)
-        nn.init.normal_(self.table.weight, std=0.1 / _TABLE_GAIN)
+        nn.init.normal_(self.table.weight, std=(0.1 if config.pretrained_vectors else 1) / _TABLE_GAIN)
         self.characters = CharacterCnn(FILTERS, 1, SPELLING_WIDTH)
         self.onward, self.back = (
             nn.ModuleList(Lstm(inputs, config.hidden) for inputs in config.layer_widths[:-1]) for _ in range(2)

@@ -31,6 +31,7 @@ class BiLstmConfig(RecurrentConfig, BiLstmShape):
 
     layers: Literal[2] = 2
     word_width: PositiveInt
+    pretrained_vectors: bool
     features_at: tuple[Place, ...] = ()
     """Where a frozen language model's states are joined to its own."""
     feature_layers: NonNegativeInt = 0

@@ -41,6 +41,9 @@ def _sampling_params() -> ParamSchema:
 
 def _signature(model: Model) -> ModelSignature:
     module = model.module
+    if pyfunc.only_embeds(model):
+        vector = ColSpec(Array(ColSpec("double").type), "embedding")
+        return ModelSignature(Schema([ColSpec("string", "text")]), Schema([vector]))
     if isinstance(module, CausalLM):
         return ModelSignature(Schema([ColSpec("string", "text")]), Schema([ColSpec("string")]), _sampling_params())
     names = model.input_names

@@ -8,7 +8,8 @@ from mlflow.exceptions import MlflowException
 from lmkiln.errors import InputError
 from lmkiln.storage import Location
 from lmkiln.trainers.inference import Model
-from lmkiln.trainers.language_models import CausalLM
+from lmkiln.trainers.language_models import CausalLM, MaskedLM
+from lmkiln.trainers.tasks.task import Task
 
 
 def _plain(row: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,13 +27,22 @@ def _rows(table: Any) -> list[dict[str, Any]]:
     return rows
 
 
+def only_embeds(model: Model) -> bool:
+    """True of one that can neither predict nor generate, such as ELMo or a backward language model."""
+    module = model.module
+    return not (isinstance(module, Task | MaskedLM) or (isinstance(module, CausalLM) and module.backbone.causal))
+
+
 class ServedModel:
     def __init__(self, model: Model) -> None:
         self.model = model
 
     def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> list[Any]:
-        """What `lmkiln predict` gives for each row or, for a causal language model, `lmkiln generate`."""
+        """What `lmkiln predict` gives for each row or, for a model without it, `lmkiln generate` or `embed`."""
         try:
+            if only_embeds(self.model):
+                texts: list[Any] = [row.get("text") for row in _rows(table)]
+                return [{"embedding": vector} for vector in self.model.embed(texts).tolist()]
             if isinstance(self.model.module, CausalLM):
                 sampling = {**(params or {}), "top_k": (params or {}).get("top_k") or None}  # a signature has no None
                 prompts: list[Any] = [row.get("text") for row in _rows(table)]

@@ -24,7 +24,7 @@ from tests.trainers.task_data import files_for, untrained, write_records
 from tests.trainers.test_finetuning import job_of, options_of, weights_by_epoch
 from tests.trainers.test_recurrent import pretrained
 
-QUICK = {"architecture": {"hidden": 48}, "batch_size": 8, "learning_rate": 0.01, "precision": "fp32"}
+QUICK = {"architecture": {"hidden": 48}, "batch_size": 16, "precision": "fp32"}
 CPU = torch.device("cpu")
 
 
@@ -36,8 +36,11 @@ def frozen(folder, layers):
 @pytest.mark.parametrize("case", ["classify", "regress", "tag", "characters", "qa", "choice", "parse", "seq2seq"])
 def test_it_learns_every_task_from_nothing(case, tmp_path):
     files = (test_structured_tasks.files_for if case in ("parse", "seq2seq") else files_for)(case, tmp_path, 96)
-    folder, metrics = run_step(tmp_path, "finetune", model="bilstm", epochs=6, valid_every=6, **QUICK, **files)
-    assert metrics[lmkiln.load(folder).task.metric] > (0.4 if case in ("regress", "seq2seq") else 0.7)
+    epochs = 10 if case in ("characters", "seq2seq") else 4
+    folder, metrics = run_step(
+        tmp_path, "finetune", model="bilstm", epochs=epochs, valid_every=epochs, **QUICK, **files
+    )
+    assert metrics[lmkiln.load(folder).task.metric] > (0.5 if case in ("regress", "seq2seq") else 0.7)
 
 
 def test_unseen_words_get_their_vectors_from_a_model_that_stands_alone(shards, tmp_path):

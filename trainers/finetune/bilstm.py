@@ -35,6 +35,7 @@ def new_bilstm(options: Finetune, texts: Sequence[str] = (), characters: bool = 
         vocab_size=vocabulary.size,
         width=2 * shape.hidden + feature_width * ("output" in places),
         word_width=vectors.size if vectors else _WORD_WIDTH,
+        pretrained_vectors=vectors is not None,
         features_at=places,
         feature_layers=feature_layers,
         feature_width=feature_width,
