@@ -50,7 +50,7 @@ class AwdLstm(RecurrentBackbone):
         unpacking = Unpacking(tokens, self.config.window, self.config.backward)
         widths = [2 * cells for cells in self.config.layer_widths[1:]]
         starts = [None] * len(widths) if state is None else state.split(widths, 1)
-        found, ends = [self._embed(unpacking.unpack(tokens.ids))], []
+        found, ends = [self._embed(unpacking.unpack(tokens.ids))], list[Tensor]()
         for depth, (layer, start) in enumerate(zip(self.layers, starts, strict=True)):
             inputs = (self.hidden_dropout if depth else self.input_dropout).across(found[-1])
             outputs, end = layer(inputs, start, truncated=True)

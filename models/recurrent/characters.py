@@ -26,7 +26,8 @@ class CharacterCnn(nn.Module):
         """`filters` says how many there are over 1 byte, 2 bytes and so on."""
         super().__init__()
         self.table = nn.Embedding(_OPENING + 1, BYTE_WIDTH)
-        self.filters = nn.ModuleList(nn.Linear(size * BYTE_WIDTH, count) for size, count in enumerate(filters, 1))
+        self._filters = [nn.Linear(size * BYTE_WIDTH, count) for size, count in enumerate(filters, 1)]
+        self.filters = nn.ModuleList(self._filters)
         self.highways = nn.Sequential(*(Highway(sum(filters)) for _ in range(highways)))
         self.projection = nn.Linear(sum(filters), width)
 
@@ -37,8 +38,8 @@ class CharacterCnn(nn.Module):
         stretches = framed.unfold(1, widest, 1)
         inside = stretches[..., 0] > 0
         seen, sizes = self.table(stretches[inside]).flatten(1), inside.sum(1)
-        weight = torch.cat([F.pad(one.weight, (0, seen.size(1) - one.weight.size(1))) for one in self.filters])
-        found = F.linear(seen, weight, torch.cat([one.bias for one in self.filters])).float()
+        weight = torch.cat([F.pad(one.weight, (0, seen.size(1) - one.weight.size(1))) for one in self._filters])
+        found = F.linear(seen, weight, torch.cat([one.bias for one in self._filters])).float()
         places = torch.arange(len(found), device=found.device)
         greatest = F.embedding_bag(places, found, sizes.cumsum(0) - sizes, mode="max")
         result: Tensor = self.projection(self.highways(greatest.relu())).float()
