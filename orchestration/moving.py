@@ -36,7 +36,8 @@ class History:
     def latest(self) -> Resolved | None:
         """The last that finished and is still there."""
         for path in reversed(self._paths()):
-            if published := Entry(self._store, path).published():
+            (entry := Entry(self._store, path)).note_use()
+            if published := entry.published():
                 return Resolved(published.output, path)
         return None
 

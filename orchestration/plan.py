@@ -10,6 +10,7 @@ from lmkiln.artifact import read_description
 from lmkiln.errors import InputError
 from lmkiln.orchestration import hub, wikipedia
 from lmkiln.orchestration.fingerprints import digest, fingerprint
+from lmkiln.orchestration.housekeeping.contents import without_own_files
 from lmkiln.orchestration.moving import History, Resolved, pinned
 from lmkiln.orchestration.progress import say
 from lmkiln.orchestration.references import is_described, locate_files, locate_folder
@@ -182,7 +183,7 @@ class Plan:
             address = dump.file(self.store.downloads).url
             self._dumps[address] = dump
             return [address], dump.identity
-        found = files = _locate(value, mark, base)
+        found = files = without_own_files(self.store, _locate(value, mark, base))
         if mark.kinds and not found[0].is_file():
             files = [found[0] / file for file in found[0].walk()]
         memo = self.store.root / "fingerprints" / f"{digest([base.url, value])}.json"

@@ -131,7 +131,9 @@ class Needs:
         self._use([path.removesuffix("/work") for path in written if path not in self._step_of_run], RECENT)
         for path, time in self._records("workflows").items():
             if time >= since:
-                self._use(self._named_in(Entry(self.store, path).latest_start().get("config")), RECENT)
+                config = Entry(self.store, path).latest_start().get("config", {})
+                self._use(self._named_in(config.get("steps")), RECENT)
+                self._keep(self._named_in(config.get("reads")), RECENT)
         for path, time in self._records("jobs").items():
             if time >= since:
                 self._keep(self._job_inputs(path), RECENT)

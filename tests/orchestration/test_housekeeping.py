@@ -12,6 +12,7 @@ import lmkiln
 from lmkiln.events import EventLog
 from lmkiln.orchestration.cli.main import main
 from lmkiln.orchestration.housekeeping.survey import Survey
+from lmkiln.orchestration.moving import History
 from lmkiln.orchestration.plan import Plan
 from lmkiln.orchestration.registry.pending import mark_pending
 from lmkiln.orchestration.scheduling import scheduler
@@ -186,6 +187,14 @@ def test_a_run_that_begins_after_the_survey_keeps_what_it_found_cached(copy):
     plan = Plan(load_workflow(flow(copy.source, "text", "vocab", "data")), copy.store)
     assert list(survey.remove_all())
     assert all(node.entry.published() for node in plan.nodes.values()) and not copy.outputs["gpt"].exists()
+
+
+def test_a_run_that_begins_after_the_survey_keeps_what_previous_stands_for(copy):
+    History(copy.store, "flow", "vocab", "tokenizer").add(copy.entry("vocab"))
+    survey, workflow = Survey(copy.store, 30), flow(copy.source, "text", "vocab")
+    workflow["steps"]["text"]["valid_fraction"], workflow["steps"]["vocab"]["keep"] = 0.2, "previous"
+    kept = Plan(load_workflow(workflow), copy.store).nodes["vocab"].step.keep
+    assert list(survey.remove_all()) and Path(kept, "tokenizer.json").exists()
 
 
 def test_a_schedule_keeps_its_latest_run_however_old(copy, tmp_path, monkeypatch):

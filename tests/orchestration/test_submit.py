@@ -81,6 +81,18 @@ def test_a_job_has_the_keys_of_a_local_run_without_the_users_folder(folder, stor
     assert keys(job.workflow(), store) == local
 
 
+@pytest.mark.parametrize("source", [".", "**/*.txt"])
+def test_a_store_among_the_inputs_is_no_input(source):
+    store, file = Store.at("lmkiln-store"), Location.of(flow(source)).url
+    (store.root / "mine.txt").write_bytes(b"The user's own.")
+    before = keys(load_workflow(file), store)
+    (sample := store.root / f"steps/pretrain-{'0' * 20}/output-00000000/sample.txt").write_bytes(b"Made up.")
+    job = Job.prepare(file, [], store)
+    assert keys(load_workflow(file), store) == keys(job.workflow(), store) == before
+    assert "lmkiln-store/mine.txt" in staged(store)
+    assert Plan(load_workflow(flow("lmkiln-store/steps/**/*.txt")), store).nodes["text"].step.sources == [sample.url]
+
+
 def test_a_matrix_a_model_and_an_override_are_staged(folder, store, monkeypatch, bert, labelled):
     shutil.copy(labelled["train"][0], "train.csv")
     step = {
