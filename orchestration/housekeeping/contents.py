@@ -126,7 +126,7 @@ class Contents:
 
     def _step(self, entry: Entry, files: dict[str, File]) -> Step:
         name = next((name for name in (MANIFEST, REMOVED) if name in files), None)
-        manifest = self.read(f"{entry.path}/{name}") if name else {"format": 0, "output": "", "files": {}}
+        manifest: Any = self.read(f"{entry.path}/{name}") if name else {"format": 0, "output": "", "files": {}}
         if manifest["format"] > MANIFEST_FORMAT:
             raise InputError(f"{entry.folder} was written by a newer lmkiln; upgrade lmkiln")
         unpublished = [

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from lmkiln.errors import TrainingError
 from lmkiln.orchestration.housekeeping.contents import MANIFEST, REMOVED, Contents, Thing
@@ -19,7 +18,7 @@ _MARKS_OF_A_WHOLE = (".whole", "MLmodel", "lmkiln.json")
 _KEYS_AT_ONCE = 1000
 
 
-def _activity(store: Store) -> Any:
+def _activity(store: Store) -> object:
     """Changes when a run or a job begins."""
     return files_in(store.stamps), (store.root / "workflows").children(), (store.root / "jobs").children()
 
