@@ -10,6 +10,8 @@ from pathlib import Path
 from benchmarks.finetuning import SETS, finetune, located
 
 KOREAN = {"model": "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "epochs": 1}
+# On so few examples that sentence encoder stays at chance on inference, and near it on questions.
+KOREAN_PAIRS = {"model": "hf:distilbert/distilbert-base-multilingual-cased", "epochs": 1, "learning_rate": 5e-5}
 RUNS = {
     "trec": {**SETS["trec"], "model": "hf:google-bert/bert-base-uncased", "epochs": 3, "valid_every": 3},
     "nsmc": {
@@ -27,13 +29,13 @@ RUNS = {
         "valid": "korsts/sts-dev.tsv.gz",
         "max_examples": 1500,
     },
-    "klue-nli": {**KOREAN, "task": "classify", "train": "klue/klue-nli-v1.1_dev.json.gz", "epochs": 4},
+    "klue-nli": {**KOREAN_PAIRS, "task": "classify", "train": "klue/klue-nli-v1.1_dev.json.gz", "epochs": 2},
     "klue-ner": {**KOREAN, "task": "tag", "train": "klue/klue-ner-v1.1_dev.tsv.gz", "batch_size": 16},
     "korquad": {
-        **KOREAN,
+        **KOREAN_PAIRS,
         "task": "qa",
         "train": "korquad/KorQuAD_v1.0_dev.json.gz",
-        "max_examples": 2400,
+        "max_examples": 800,
         "batch_size": 8,
     },
 }
