@@ -26,10 +26,10 @@ def files_in(folder: Location) -> dict[str, File]:
     if not folder.is_local:
         from pyarrow import fs
 
-        filesystem, path = folder.resolve()
+        filesystem, prefix = folder.resolve()
         with explaining_denial(folder.url):
-            found = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
-        return {each.path[len(path) + 1 :]: File(each.size, each.mtime_ns / 1e9) for each in found if each.is_file}
+            found = filesystem.get_file_info(fs.FileSelector(prefix, allow_not_found=True, recursive=True))
+        return {each.path[len(prefix) + 1 :]: File(each.size, each.mtime_ns / 1e9) for each in found if each.is_file}
     files = {}
     for parent, folders, names in os.walk(folder.url, onerror=_unless_gone):
         for path in (Path(parent, name) for name in (*folders, *names)):

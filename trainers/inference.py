@@ -92,8 +92,8 @@ class Model:
     @property
     def task(self) -> Task:
         if not isinstance(self.module, Task):
-            name = self.module.name
-            raise InputError(f"{self.folder} is a {name} model; fine-tune it before asking for predictions")
+            name, other = self.module.name, ", or use `generate`" * isinstance(self.module, CausalLM)
+            raise InputError(f"{self.folder} is a {name} model; fine-tune it before asking for predictions{other}")
         return self.module
 
     @property

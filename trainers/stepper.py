@@ -82,7 +82,7 @@ class Stepper:
         rates = [group.learning_rate * self.job.schedule(step, group.name) for group in self.groups]
         for group, rate in zip(self.groups, rates, strict=True):
             for parameter in group.parameters if any(rates) else ():
-                parameter.requires_grad_(rate > 0)  # the backward pass stops above the frozen layers
+                parameter.requires_grad_(rate != 0)  # the backward pass stops above the frozen layers
         parts, tokens = self._losses(pieces, step, cursor)
         loss = torch.zeros((), device=self.job.settings.device)
         for part in parts:

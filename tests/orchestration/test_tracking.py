@@ -201,7 +201,7 @@ def test_a_moved_or_copied_store_keeps_its_artifacts_to_itself(transfer, store, 
         watching.watch(moved)
     _, run = sent(moved)
     assert artifacts(run).is_relative_to(elsewhere) and (artifacts(run) / "model/inner/weights").exists()
-    assert not (store.root / "mlflow-artifacts").exists() or len((store.root / "mlflow-artifacts").walk()) == 1
+    assert not any("/model/" in name for name in (store.root / "mlflow-artifacts").walk())
 
 
 def test_a_deleted_database_is_rebuilt_and_a_cached_run_loads_nothing_heavy(store, tmp_path):
