@@ -161,6 +161,7 @@ class ShardSet:
         self.fingerprint = xxhash.xxh3_128_hexdigest(json.dumps([self.vocabulary.digest, sets]).encode())
         self.holds_out_tail = not all(part["train"] and part["valid"] for part in sets)
         dtype, weights = token_dtype(self.vocabulary.size), [part["weight"] for part in sets]
+        self.weights = weights if len(sets) > 1 else []
         self.train, self.valid = (
             MixedStream(list(zip(streams, weights, strict=True))) if len(sets) > 1 else streams[0]
             for streams in zip(*(_streams(folder, part, dtype) for part in sets), strict=True)

@@ -30,3 +30,14 @@ def test_a_fine_tuned_model_is_no_warm_start(shards, bert, labelled, tmp_path):
     tuned, _ = run_step(tmp_path / "tuned", "finetune", model=bert, task="classify", epochs=0.2, **labelled)
     with pytest.raises(InputError, match="no pretrain step wrote"):
         run_step(tmp_path / "again", "pretrain", data=shards, warm_start=tuned, **OPTIONS)
+
+
+def test_new_weights_of_a_mix_train_in_full(shards, tmp_path):
+    def trained(name, weights, **more):
+        data, _ = run_step(tmp_path / f"{name}-mix", "mix", data=[shards, shards], weights=weights)
+        options = {"model": "modern-gpt-tiny", "architecture": SMALL_MODEL, "steps": 2, "seq_len": 8, "batch_size": 2}
+        return run_step(tmp_path / name, "pretrain", data=data, valid_tokens=64, **options, **more)
+
+    first, _ = trained("first", [1, 1])
+    assert trained("same", [1, 1], warm_start=first)[1]["steps"] == 0
+    assert trained("other", [1, 3], warm_start=first)[1]["steps"] == 2

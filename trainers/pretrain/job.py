@@ -132,6 +132,7 @@ def pretraining_job(
     """`steps` is the length of a whole run, of which a warm start takes its share."""
     shards, blueprint = ShardSet(Location(options.data)), options.blueprint()
     record = {"kind": options.kind, **options.keyed_options(), "data_fingerprint": shards.fingerprint}
+    record |= {"mix": shards.weights} if shards.weights else {}
     lineage = Blueprint.read(warm.folder).lineage if warm else blueprint.lineage
     blueprint, start = replace(blueprint, lineage=(*lineage, record)), _start(options, warm)
     stream, fingerprint, share = shards.train, shards.fingerprint, 1.0

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import xxhash
 
 from lmkiln.data_pipeline.shards.documents import lists_documents, new_with_replay
-from lmkiln.data_pipeline.shards.reader import TokenStream
+from lmkiln.data_pipeline.shards.reader import ShardSet, TokenStream
 from lmkiln.errors import InputError
 from lmkiln.events import Reporter
 from lmkiln.step import earlier
@@ -48,6 +48,8 @@ def _difference(options: "Pretrain", start: Blueprint) -> str:
     # Only the last part of an address is compared, since a store may move.
     if Location(before["model"]).name != Location(now["model"]).name or start.architecture != wanted.architecture:
         return "model or architecture"
+    if before.get("mix", []) != ShardSet(Location(options.data)).weights:
+        return "mix"
     changed = (name for name, value in now.items() if name not in _MAY_DIFFER and before.get(name, value) != value)
     return next((f"value of {name}" for name in changed), "")
 
