@@ -47,6 +47,7 @@ def test_a_sentence_longer_than_the_model_is_tagged_and_scored_to_its_end(shards
     assert answer["tags"][-20:] == to_bio(long["tags"])[-20:]
     _, metrics = run_step(tmp_path, "evaluate", model=folder, data=[write_records(tmp_path / "long.jsonl", [long])])
     assert metrics["recall"] > 0.9
+    assert "seqeval" in (tmp_path / "output/report.html").read_text()
     assert metrics["truncated_examples"] == 0
 
 

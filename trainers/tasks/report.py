@@ -64,6 +64,7 @@ def write_report(
     page = environment.from_string((files(__package__) / REPORT).read_text(encoding="utf-8")).render(
         task=task.name,
         count=len(examples),
+        scoring=task.scoring,
         metrics=task.score(examples, answers),
         mixes=mixes,
         classes=classes,
