@@ -95,8 +95,9 @@ def _to_ray(arguments: argparse.Namespace, store: Store) -> None:
     server = _server(arguments.address, ", or give --slurm or --kuberay")
     job = Job.prepare(arguments.workflow, arguments.overrides, store)
     ray_job.submit(job, server, job.id)
-    say(f"Submitted. Its log: lmkiln jobs logs {job.id} --follow --address {server.address}")
-    state = _follow(server, job.id, sys.stderr) if arguments.wait else server.state(job.id)
+    with _leaving_it_running(f"lmkiln jobs stop {job.id} --address {server.address}"):
+        say(f"Submitted. Its log: lmkiln jobs logs {job.id} --follow --address {server.address}")
+        state = _follow(server, job.id, sys.stderr) if arguments.wait else server.state(job.id)
     _report(arguments, job, status=state.status)
     if arguments.wait:
         _exit_with(state)
