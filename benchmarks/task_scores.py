@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.finetuning import SETS, finetune, located
 
 KOREAN = {"model": "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "epochs": 1}
-# On so few examples that sentence encoder stays at chance on inference, and near it on questions.
+# On so few examples that sentence encoder stays at chance on inference.
 KOREAN_PAIRS = {"model": "hf:distilbert/distilbert-base-multilingual-cased", "epochs": 1, "learning_rate": 5e-5}
 RUNS = {
     "trec": {**SETS["trec"], "model": "hf:google-bert/bert-base-uncased", "epochs": 3, "valid_every": 3},
@@ -35,7 +35,7 @@ RUNS = {
         **KOREAN_PAIRS,
         "task": "qa",
         "train": "korquad/KorQuAD_v1.0_dev.json.gz",
-        "max_examples": 800,
+        "max_examples": 2000,
         "batch_size": 8,
     },
 }

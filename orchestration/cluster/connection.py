@@ -76,6 +76,8 @@ def use_node_interface() -> None:
     import psutil
     import ray
 
+    if os.environ.get("GLOO_SOCKET_IFNAME") == "lo":  # left by a local run in the process that started this node
+        del os.environ["GLOO_SOCKET_IFNAME"]
     for interface, addresses in psutil.net_if_addrs().items():
         if any(found.address == ray.util.get_node_ip_address() for found in addresses):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
