@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import torch
 from torch import Tensor
 
 from lmkiln.data_pipeline.tokenization.extend import added_pieces
@@ -10,10 +9,8 @@ from lmkiln.data_pipeline.tokenization.vocabulary import Vocabulary
 from lmkiln.errors import InputError
 from lmkiln.storage import Location
 from lmkiln.trainers.language_models import LanguageModel
-from lmkiln.trainers.model_folder import Blueprint, fill_weights, weights_in
+from lmkiln.trainers.model_folder import Blueprint, fill_weights, weights_in, with_added_rows
 from lmkiln.trainers.tasks.registry import TASKS
-
-_ONE_ROW_PER_TOKEN = ("backbone.embedding.weight", "head.weight", "head.bias")
 
 
 def starting_point(folder: Location, length: int | None) -> Blueprint:
@@ -48,12 +45,6 @@ def load_start(model: LanguageModel, folder: Location) -> None:
         tensor = stored(name)
         if tensor is None:
             return None if name.startswith(kept) else fresh[name].detach()
-        if not (added and name in _ONE_ROW_PER_TOKEN):
-            return tensor
-        grown = torch.zeros_like(fresh[name])
-        grown[: len(tensor)] = tensor
-        for token, pieces in added.items():
-            grown[token] = tensor[pieces].float().mean(0)
-        return grown
+        return with_added_rows(name, tensor, len(fresh[name]), added or {})
 
     fill_weights(model, weight, folder)
