@@ -14,7 +14,6 @@ from lmkiln.trainers.tasks.registry import TASKS
 from lmkiln.trainers.tasks.task import Task
 
 _HELD_OUT_ONE_IN = 10
-_FEWEST_GROUPS = 5
 
 
 class Examples(NamedTuple):
@@ -30,7 +29,7 @@ def text_hash(texts: Sequence[str], seed: int = 0) -> int:
 
 def _hold_out(task: type[Task], examples: Sequence[Example]) -> tuple[list[Example], list[Example], str]:
     """A tenth of each stratum. It goes by hashes, so no seed moves an example, and new rows move few."""
-    grouped = len({example.group for example in examples}) >= _FEWEST_GROUPS and all(e.group for e in examples)
+    grouped = all(example.group for example in examples)  # the readers give groups only where there are enough
     units = [text_hash([example.group] if grouped else example.texts) for example in examples]
     strata: dict[Hashable, list[int]] = defaultdict(list)
     for unit, stratum in dict(
